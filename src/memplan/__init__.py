@@ -1,0 +1,40 @@
+"""memplan: an optimal static memory planner."""
+
+from memplan.analysis._validator import validate
+from memplan.model._buffer import Alias, Buffer, Gap, Kind
+from memplan.model._errors import (
+    InputError,
+    InvalidPlanError,
+    MemplanError,
+    MemplanWarning,
+    NoPlanError,
+    UnsupportedProblemError,
+)
+from memplan.model._evidence import Certificate
+from memplan.model._plan import Placement, Plan, objective
+from memplan.model._pool import Pool
+from memplan.model._problem import Problem
+from memplan.model._result import Progress, Result, Status
+
+__all__ = [
+    "Alias",
+    "Buffer",
+    "Certificate",
+    "Gap",
+    "InputError",
+    "InvalidPlanError",
+    "Kind",
+    "MemplanError",
+    "MemplanWarning",
+    "NoPlanError",
+    "Placement",
+    "Plan",
+    "Pool",
+    "Problem",
+    "Progress",
+    "Result",
+    "Status",
+    "UnsupportedProblemError",
+    "objective",
+    "validate",
+]

@@ -1,0 +1,1 @@
+"""Private: conflicts, cliques, bounds, the validator and the certificate checker."""

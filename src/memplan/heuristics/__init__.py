@@ -1,0 +1,1 @@
+"""Private: planners that follow a fixed rule. Reach them through ``solve(method=...)``."""

@@ -1,0 +1,1 @@
+"""Private: the values that every other part exchanges. Import them from ``memplan``."""

@@ -1,0 +1,183 @@
+"""A buffer, and the small values that describe one."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from enum import StrEnum
+from typing import Any
+
+from immutabledict import immutabledict
+
+from memplan.model._checks import MAX_ALIGNMENT, MAX_BYTES, MAX_INT64, choice, label, labels, span, whole
+from memplan.model._errors import InputError
+
+_NO_CLEARANCES: immutabledict[str, int] = immutabledict()
+_set = object.__setattr__
+
+
+class Kind(StrEnum):
+    """What a buffer holds. Constants and state are live throughout."""
+
+    INTERMEDIATE = "intermediate"
+    INPUT = "input"
+    OUTPUT = "output"
+    CONSTANT = "constant"
+    STATE = "state"
+
+
+ALWAYS_LIVE = frozenset({Kind.CONSTANT, Kind.STATE})
+
+
+@dataclass(frozen=True, slots=True)
+class Alias:
+    """Puts a buffer ``offset`` bytes after the start of the buffer ``of``, in the same pool."""
+
+    of: str
+    offset: int = 0
+
+    def __post_init__(self) -> None:
+        _set(self, "of", label(self.of, "the target of an alias"))
+        _set(self, "offset", whole(self.offset, "the offset of an alias", -MAX_BYTES, MAX_BYTES))
+
+
+@dataclass(frozen=True, slots=True)
+class Gap:
+    """During the steps ``[start, end)`` a buffer holds only the bytes in ``window``, or none."""
+
+    start: int
+    end: int
+    window: tuple[int, int] | None = None
+
+    def __post_init__(self) -> None:
+        start, end = span((self.start, self.end), "a gap", -MAX_INT64, MAX_INT64)
+        _set(self, "start", start)
+        _set(self, "end", end)
+        if self.window is not None:
+            _set(self, "window", span(self.window, "a gap's window", 0, MAX_BYTES))
+
+
+@dataclass(frozen=True, slots=True, init=False, repr=False)
+class Buffer:
+    """A block of ``size`` bytes that needs a pool and an offset.
+
+    Parameters
+    ----------
+    lifetime
+        Half-open steps ``(start, end)``. Needed unless ``conflicts`` is given or the kind is always live.
+    alignment
+        The pool's base plus the offset is a multiple of this.
+    conflicts
+        Names of buffers that it must share no byte with. Listing a pair on one side is enough.
+    pools
+        Candidate pools, the preferred first. By default, every pool of its class.
+    offset
+        Pins the buffer there.
+    alias
+        Ties it to another buffer. It may overlap that one and whatever that one is an alias of.
+    gaps
+        Parts of the lifetime in which it holds fewer bytes or none.
+    clearances
+        For a conflicting buffer's name, how far above this buffer's start that one may begin,
+        where that is less than ``size``: the two may then run partly into each other.
+    accesses
+        How often it is read or written. Each access costs its pool's ``access_cost``.
+    """
+
+    name: str
+    size: int
+    lifetime: tuple[int, int] | None
+    alignment: int
+    conflicts: tuple[str, ...]
+    pools: tuple[str, ...] | None
+    offset: int | None
+    kind: Kind
+    alias: Alias | None
+    gaps: tuple[Gap, ...]
+    clearances: Mapping[str, int]
+    accesses: int
+
+    def __init__(
+        self,
+        name: str,
+        size: int,
+        lifetime: Sequence[int] | None = None,
+        *,
+        alignment: int = 1,
+        conflicts: Iterable[str] | None = None,
+        pools: Iterable[str] | None = None,
+        offset: int | None = None,
+        kind: Kind | str = Kind.INTERMEDIATE,
+        alias: Alias | Mapping[str, Any] | tuple[str, int] | str | None = None,
+        gaps: Iterable[Gap | Sequence[Any]] = (),
+        clearances: Mapping[str, int] | None = None,
+        accesses: int = 0,
+    ) -> None:
+        _set(self, "name", label(name, "a buffer's name"))
+        try:
+            _set(self, "size", whole(size, "size", 0, MAX_BYTES))
+            _set(self, "kind", kind if type(kind) is Kind else choice(kind, Kind, "kind"))
+            if lifetime is not None:
+                lifetime = span(lifetime, "lifetime", -MAX_INT64, MAX_INT64)
+            elif conflicts is None and self.kind not in ALWAYS_LIVE:
+                raise InputError("it needs a lifetime or a list of conflicts (which may be empty)")
+            _set(self, "lifetime", lifetime)
+            _set(self, "alignment", whole(alignment, "alignment", 1, MAX_ALIGNMENT))
+            _set(self, "conflicts", () if conflicts is None else labels(conflicts, "conflicts"))
+            _set(self, "pools", None if pools is None else _candidates(pools))
+            _set(self, "offset", None if offset is None else whole(offset, "offset", 0, MAX_BYTES))
+            _set(self, "alias", None if alias is None else _alias(alias))
+            _set(self, "gaps", _gaps(gaps, self) if gaps else ())
+            _set(self, "clearances", _clearances(clearances) if clearances else _NO_CLEARANCES)
+            _set(self, "accesses", whole(accesses, "accesses", 0, MAX_BYTES))
+        except InputError as error:
+            raise InputError(f"buffer {name!r}: {error}") from None
+
+    def __repr__(self) -> str:
+        plain = Buffer(self.name, self.size, conflicts=())
+        differing = [f.name for f in fields(self) if getattr(self, f.name) != getattr(plain, f.name)]
+        extras = "".join(f", {name}={getattr(self, name)!r}" for name in differing)
+        return f"Buffer({self.name!r}, {self.size}{extras})"
+
+
+def _candidates(pools: Iterable[str]) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(labels(pools, "pools")))
+    if not names:
+        raise InputError("its list of pools is empty; leave it out to allow any pool")
+    return names
+
+
+def _alias(value: Any) -> Alias:
+    if isinstance(value, Alias):
+        return value
+    if isinstance(value, str):
+        return Alias(value)
+    try:
+        return Alias(**value) if isinstance(value, Mapping) else Alias(*value)
+    except TypeError:
+        raise InputError(f"alias must be Alias(of, offset), not {value!r}") from None
+
+
+def _gaps(values: Iterable[Any], owner: Buffer) -> tuple[Gap, ...]:
+    try:
+        gaps = [value if isinstance(value, Gap) else Gap(*value) for value in values]
+    except TypeError:
+        raise InputError("each gap must be Gap(start, end, window)") from None
+    if owner.lifetime is None or owner.kind in ALWAYS_LIVE:
+        raise InputError("gaps need a lifetime, and a kind that is not always live")
+    gaps.sort(key=lambda gap: (gap.start, gap.end))
+    reached, end = owner.lifetime
+    for gap in gaps:
+        if gap.start < reached or gap.end > end:
+            raise InputError(f"the gap {gap.start}-{gap.end} leaves the lifetime or overlaps another gap")
+        if gap.window and gap.window[1] > owner.size:
+            raise InputError(f"the window {gap.window[0]}:{gap.window[1]} reaches past its {owner.size} bytes")
+        reached = gap.end
+    return tuple(gaps)
+
+
+def _clearances(values: Mapping[str, int]) -> Mapping[str, int]:
+    if not isinstance(values, Mapping):
+        raise InputError("clearances must map buffer names to bytes")
+    return immutabledict(
+        (label(name, "each name in clearances"), whole(bytes_, "a clearance", -MAX_BYTES, MAX_BYTES))
+        for name, bytes_ in values.items()
+    )

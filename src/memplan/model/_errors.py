@@ -1,0 +1,25 @@
+"""Every exception and warning that memplan raises on purpose."""
+
+
+class MemplanError(ValueError):
+    """The root of memplan's exceptions."""
+
+
+class InputError(MemplanError):
+    """A problem, file or option is malformed. The message names the culprit and the cause."""
+
+
+class InvalidPlanError(MemplanError):
+    """A plan breaks a rule of its problem, or its certificate does not support its bound."""
+
+
+class UnsupportedProblemError(InputError):
+    """A planner cannot express the problem. The message says why."""
+
+
+class NoPlanError(MemplanError):
+    """A heuristic planner gave up. This says nothing about whether a plan exists."""
+
+
+class MemplanWarning(UserWarning):
+    """Something was set aside, such as an invalid warm start or a failed engine; the result is still sound."""

@@ -1,0 +1,99 @@
+"""A plan: a pool and an offset for each buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from immutabledict import immutabledict
+
+from memplan.model._checks import MAX_INT64, label, whole
+from memplan.model._errors import InputError
+from memplan.model._problem import Problem
+
+
+class Placement(NamedTuple):
+    """Where one buffer lies."""
+
+    pool: str
+    offset: int
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Plan:
+    """Placements by buffer name, and each pool's size: its largest offset + size.
+
+    A plan is only a claim, and may be wrong; :func:`memplan.validate` judges it.
+    """
+
+    placements: Mapping[str, Placement]
+    pool_sizes: Mapping[str, int]
+
+    def __init__(
+        self,
+        placements: Mapping[str, Placement | tuple[str, int]],
+        pool_sizes: Mapping[str, int] | None = None,
+    ) -> None:
+        checked = {name: _placement(name, place) for name, place in placements.items()}
+        sizes = {
+            label(pool, "a pool's name"): whole(size, f"the size of pool {pool!r}", -MAX_INT64, MAX_INT64)
+            for pool, size in (pool_sizes or {}).items()
+        }
+        object.__setattr__(self, "placements", immutabledict(checked))
+        object.__setattr__(self, "pool_sizes", immutabledict(sizes))
+
+    @classmethod
+    def from_offsets(
+        cls,
+        problem: Problem,
+        offsets: Mapping[str, int] | Iterable[int],
+        pools: Mapping[str, str] | None = None,
+    ) -> Plan:
+        """The plan with these offsets, given by name or in the problem's order; pool sizes are worked out.
+
+        A buffer that ``pools`` leaves out goes to its first candidate.
+        """
+        if not isinstance(offsets, Mapping):
+            offsets = dict(zip((buffer.name for buffer in problem.buffers), offsets, strict=False))
+        placements = {}
+        sizes = {pool.name: 0 for pool in problem.pools}
+        for name, offset in offsets.items():
+            if name not in problem._positions:
+                raise InputError(f"there is an offset for the unknown buffer {name!r}")
+            buffer = problem.buffers[problem._positions[name]]
+            pool = (pools and pools.get(name)) or problem.candidate_pools(buffer)[0]
+            placements[name] = place = _placement(name, Placement(pool, offset))
+            sizes[pool] = max(sizes.get(pool, 0), place.offset + buffer.size)
+        return cls(placements, sizes)
+
+    def __repr__(self) -> str:
+        return f"<Plan: {len(self.placements)} placements, pool sizes {dict(self.pool_sizes)}>"
+
+
+def _placement(name: str, place: Placement | tuple[str, int]) -> Placement:
+    if type(place) is Placement and type(place.offset) is int and abs(place.offset) <= MAX_INT64:
+        return place
+    try:
+        pool, offset = place
+    except (TypeError, ValueError):
+        raise InputError(f"buffer {name!r}: a placement must be (pool, offset), not {place!r}") from None
+    return Placement(
+        label(pool, f"buffer {name!r}: the pool"),
+        whole(offset, f"buffer {name!r}: the offset", -MAX_INT64, MAX_INT64),
+    )
+
+
+def objective(problem: Problem, plan: Plan) -> int:
+    """What ``plan`` costs: each pool's cost times its size, plus the cost of accesses.
+
+    The sizes come from the placements, not from ``plan.pool_sizes``. The plan must be valid.
+    """
+    pools = {pool.name: pool for pool in problem.pools}
+    sizes = dict.fromkeys(pools, 0)
+    traffic = 0
+    for buffer in problem.buffers:
+        pool, offset = plan.placements[buffer.name]
+        sizes[pool] = max(sizes[pool], offset + buffer.size)
+        traffic += buffer.accesses * pools[pool].access_cost
+    return traffic + sum(pools[pool].cost * size for pool, size in sizes.items())

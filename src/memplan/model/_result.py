@@ -1,0 +1,83 @@
+"""The outcome of a solve."""
+
+import math
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from memplan.model._errors import InputError
+from memplan.model._evidence import Certificate, Peak, Shortfall
+from memplan.model._plan import Plan
+
+
+class Status(StrEnum):
+    """``optimal`` means that the objective equals the lower bound. A time-out is never ``infeasible``."""
+
+    OPTIMAL = "optimal"
+    FEASIBLE = "feasible"
+    INFEASIBLE = "infeasible"
+    UNKNOWN = "unknown"
+
+
+def relative_gap(objective: int, lower_bound: int) -> float:
+    """How far ``objective`` is above the bound, as a fraction of the bound."""
+    if objective == lower_bound:
+        return 0.0
+    return (objective - lower_bound) / lower_bound if lower_bound else math.inf
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The best objective and bound after ``seconds``, and the ``source`` that just improved one of them."""
+
+    seconds: float
+    objective: int | None
+    lower_bound: int
+    source: str
+
+    @property
+    def gap(self) -> float | None:
+        return None if self.objective is None else relative_gap(self.objective, self.lower_bound)
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """A validated plan, if one was found, and what is proven about it.
+
+    ``message`` says in a sentence or two what sets the peak, or why there is no plan.
+    Times take no part in equality.
+    """
+
+    status: Status
+    plan: Plan | None
+    objective: int | None
+    lower_bound: int
+    certificate: Certificate | None = None
+    peaks: tuple[Peak, ...] = ()
+    shortfall: Shortfall | None = None
+    message: str = ""
+    interrupted: bool = False
+    seconds: float = field(default=0.0, compare=False)
+    history: tuple[Progress, ...] = field(default=(), compare=False)
+
+    def __post_init__(self) -> None:
+        planned = self.status in (Status.OPTIMAL, Status.FEASIBLE)
+        if planned != (self.plan is not None) or planned != (self.objective is not None):
+            raise InputError(f"a result that is {self.status} must {'' if planned else 'not '}have a plan")
+        if self.objective is not None and self.objective < self.lower_bound:
+            raise InputError(f"the objective {self.objective} is below the lower bound {self.lower_bound}")
+        if (self.status == Status.OPTIMAL) != (self.objective == self.lower_bound):
+            raise InputError("a result is optimal exactly when its objective equals its lower bound")
+
+    @property
+    def gap(self) -> float | None:
+        """``(objective - lower_bound) / lower_bound``, or None without a plan."""
+        return None if self.objective is None else relative_gap(self.objective, self.lower_bound)
+
+    def __repr__(self) -> str:
+        found = "no plan" if self.gap is None else f"objective {self.objective}, gap {self.gap:.2%}"
+        return f"<Result {self.status}: {found}, lower bound {self.lower_bound}>"
+
+    def _repr_html_(self) -> str:
+        from memplan.model._display import result_html
+
+        return result_html(self)
