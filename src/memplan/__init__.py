@@ -1,6 +1,7 @@
 """memplan: an optimal static memory planner."""
 
 from memplan.analysis._validator import validate
+from memplan.formats._dispatch import read, read_plan, write
 from memplan.model._buffer import Alias, Buffer, Gap, Kind
 from memplan.model._errors import (
     InputError,
@@ -15,6 +16,8 @@ from memplan.model._plan import Placement, Plan, objective
 from memplan.model._pool import Pool
 from memplan.model._problem import Problem
 from memplan.model._result import Progress, Result, Status
+
+__version__ = "0.1.0"
 
 __all__ = [
     "Alias",
@@ -36,5 +39,8 @@ __all__ = [
     "Status",
     "UnsupportedProblemError",
     "objective",
+    "read",
+    "read_plan",
     "validate",
+    "write",
 ]

@@ -1,0 +1,76 @@
+"""The ``memplan`` command: its subcommands, and how faults become messages and exit statuses."""
+
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated, NoReturn
+
+import typer
+from rich.text import Text
+
+from memplan import __version__
+from memplan.cli._console import err, plain
+from memplan.cli._exit import Exit
+from memplan.model._errors import InvalidPlanError, MemplanError, NoPlanError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"memplan {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Give every buffer a pool and an offset, in as little memory as possible.
+
+    Exit status: 0 a valid plan; 1 proven not to fit, or a faulty plan; 2 bad input; 3 no plan in time.
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        with _plain_notices():
+            app(arguments, prog_name="memplan")
+    except InvalidPlanError as error:
+        _fail(error, Exit.REJECTED)
+    except NoPlanError as error:
+        _fail(error, Exit.NO_PLAN)
+    except MemplanError as error:
+        _fail(error, Exit.BAD_INPUT)
+    except MemoryError:
+        _fail("there is not enough memory for this input", Exit.BAD_INPUT)
+
+
+def _fail(message: object, status: Exit) -> NoReturn:
+    _tell("error", "bold red", message)
+    raise SystemExit(status.value)
+
+
+def _tell(heading: str, style: str, message: object) -> None:
+    err.print(Text.assemble((f"{heading}: ", style), "\n".join(map(plain, str(message).split("\n")))))
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _tell("note", "bold", record.getMessage())
+
+
+@contextmanager
+def _plain_notices() -> Iterator[None]:
+    """Print warnings and log records as single lines, above any live display."""
+    logger, notes = logging.getLogger("memplan"), _Notes()
+    logger.addHandler(notes)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _tell("warning", "bold yellow", message)
+            yield
+    finally:
+        logger.removeHandler(notes)

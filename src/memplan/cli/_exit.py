@@ -1,0 +1,10 @@
+"""Exit statuses."""
+
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    VALID_PLAN = 0
+    REJECTED = 1  # Proven not to fit, or a check found a fault.
+    BAD_INPUT = 2
+    NO_PLAN = 3

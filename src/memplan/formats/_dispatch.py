@@ -1,0 +1,107 @@
+"""Choosing a reader or writer by a file's suffix. Each is imported when first used."""
+
+from collections.abc import Callable, Mapping
+from inspect import signature
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from memplan.analysis._validator import validate
+from memplan.formats._input import FilePath, naming
+from memplan.model._errors import InputError
+from memplan.model._plan import Plan
+from memplan.model._problem import Problem
+from memplan.model._result import Result
+
+# (path, **options) -> Problem
+PROBLEM_READERS = {
+    ".csv": "_csv_reader:read_problem",
+    ".tsv": "_csv_reader:read_problem",
+    ".json": "_json_problem:read_problem",
+    ".tflite": "_tflite:read_problem",
+    ".onnx": "_onnx:read_problem",
+}
+# (path, problem) -> Plan
+PLAN_READERS = {
+    ".csv": "_csv_reader:read_plan",
+    ".tsv": "_csv_reader:read_plan",
+    ".json": "_json_plan:read_plan",
+    ".tflite": "_tflite:read_plan",
+}
+# (path, problem) -> None
+PROBLEM_WRITERS = {
+    ".csv": "_csv_writer:write_problem",
+    ".json": "_json_problem:write_problem",
+}
+# (path, problem, plan, **options) -> None
+PLAN_WRITERS = {
+    ".csv": "_csv_writer:write_plan",
+    ".json": "_json_plan:write_plan",
+    ".h": "_c_source:write_plan",
+    ".c": "_c_source:write_plan",
+    ".tflite": "_tflite:write_plan",
+}
+# (path, problem, result) -> None, for the formats that keep a result's status and evidence too.
+RESULT_WRITERS = {
+    ".json": "_json_plan:write_result",
+}
+
+
+def read(path: FilePath, **options: Any) -> Problem:
+    """The problem in a CSV, JSON, TFLite or ONNX file, chosen by suffix. ``options`` are for model files."""
+    problem: Problem = _call(PROBLEM_READERS, "read a problem from", path, **options)
+    return problem
+
+
+def read_plan(path: FilePath, problem: Problem) -> Plan:
+    """The plan for ``problem`` in a file. It may be wrong; :func:`memplan.validate` judges it."""
+    plan: Plan = _call(PLAN_READERS, "read a plan from", path, problem)
+    return plan
+
+
+def write(
+    path: FilePath, problem: Problem, result_or_plan: Result | Plan | None = None, **options: Any
+) -> None:
+    """Save a result or plan for ``problem``, or with neither the problem itself, in the suffix's format.
+
+    The plan is validated first. An existing file is replaced whole or not at all.
+    """
+    if result_or_plan is None:
+        _call(PROBLEM_WRITERS, "write a problem to", path, problem, **options)
+        return
+    plan = result_or_plan.plan if isinstance(result_or_plan, Result) else result_or_plan
+    if plan is not None:
+        validate(problem, plan)
+    if isinstance(result_or_plan, Result) and keeps_results(path):
+        _call(RESULT_WRITERS, "write a result to", path, problem, result_or_plan, **options)
+    elif plan is None:
+        raise InputError(f"{path}: the result has no plan to write; only JSON can record that")
+    else:
+        _call(PLAN_WRITERS, "write a plan to", path, problem, plan, **options)
+
+
+def keeps_results(path: FilePath) -> bool:
+    return Path(path).suffix.lower() in RESULT_WRITERS
+
+
+def check_plan_suffix(path: FilePath) -> None:
+    with naming(path):
+        _entry(PLAN_WRITERS, "write a plan to", Path(path))
+
+
+def _entry(table: Mapping[str, str], action: str, path: Path) -> str:
+    if path.suffix.lower() not in table:
+        kind = f"a {path.suffix} file" if path.suffix else "a file with no suffix"
+        raise InputError(f"cannot {action} {kind}; the name must end in one of {', '.join(table)}")
+    return table[path.suffix.lower()]
+
+
+def _call(table: Mapping[str, str], action: str, file: FilePath, /, *values: Any, **options: Any) -> Any:
+    path = Path(file)
+    with naming(path):
+        function: Callable[..., Any] = resolve_name(f"{__package__}.{_entry(table, action, path)}")
+        try:
+            signature(function).bind(path, *values, **options)
+        except TypeError as error:
+            raise InputError(f"wrong options for a {path.suffix} file: {error}") from None
+        return function(path, *values, **options)
