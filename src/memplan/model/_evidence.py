@@ -47,7 +47,7 @@ class Peak:
 
 @dataclass(frozen=True)
 class Shortfall:
-    """Why nothing fits: ``buffers`` alone need at least ``missing_bytes`` more than ``pools`` hold."""
+    """Why nothing fits: ``pools`` lack at least ``missing_bytes``, and cannot even hold ``buffers`` alone."""
 
     missing_bytes: int
     buffers: tuple[str, ...]

@@ -67,6 +67,13 @@ class Plan:
             sizes[pool] = max(sizes.get(pool, 0), place.offset + buffer.size)
         return cls(placements, sizes)
 
+    @classmethod
+    def _of_checked(cls, placements: Iterable[tuple[str, Placement]], pool_sizes: Mapping[str, int]) -> Plan:
+        """A plan from values of the right types, without a second pass over a million of them."""
+        plan = cls({}, pool_sizes)
+        object.__setattr__(plan, "placements", immutabledict(placements))
+        return plan
+
     def __repr__(self) -> str:
         return f"<Plan: {len(self.placements)} placements, pool sizes {dict(self.pool_sizes)}>"
 

@@ -1,0 +1,162 @@
+"""Bump, first fit and best fit, under the usual orders and every constraint of the model."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from memplan.analysis._arrays import UNLIMITED, Ints, row_starts
+from memplan.analysis._conflicts import Pairs
+from memplan.analysis._instance import Instance
+from memplan.analysis._units import Layout
+from memplan.model._checks import listed
+from memplan.model._errors import NoPlanError
+from memplan.model._plan import Plan
+from memplan.model._problem import Problem
+
+# Chooses an offset, given the runs of free offsets as their first aligned offsets and their ends.
+Rule = Callable[[Ints, Ints], int]
+Order = Callable[[Instance], Ints]
+
+_UNPLACED = -1
+
+
+def lowest_hole(starts: Ints, ends: Ints) -> int:
+    return int(starts[(starts < ends).argmax()])
+
+
+def tightest_hole(starts: Ints, ends: Ints) -> int:
+    return int(starts[np.where(starts < ends, ends - starts, 2 * UNLIMITED).argmin()])
+
+
+class Packer:
+    """Places units one at a time, each in the pool where it adds least to the objective."""
+
+    def __init__(self, instance: Instance, rule: Rule = lowest_hole) -> None:
+        self.instance, self.units, self.rule = instance, instance.units, rule
+        self.layout = Layout(np.full(self.units.count, _UNPLACED), np.zeros(self.units.count, np.int64))
+        self.sizes = [0] * len(instance.problem.pools)
+
+    def pack(self, order: Ints, hurry: Callable[[], bool] = lambda: False) -> Layout:
+        """Pinned units go first. Once in a ``hurry``, the rest go on top without a look for holes."""
+        pinned = self.units.pinned[order]
+        for unit, neighbours in self.with_neighbours(order[pinned]):
+            self._place(unit, neighbours)
+        for unit, neighbours in self.with_neighbours(order[~pinned]):
+            if hurry():
+                break
+            self._place(unit, neighbours)
+        for unit in order[self.layout.pools[order] == _UNPLACED].tolist():
+            self._place(unit, None)
+        return self.layout
+
+    def with_neighbours(self, order: Ints) -> Iterator[tuple[int, Pairs]]:
+        """Each unit with its conflicts, which are worked out a block at a time to bound the memory."""
+        ranks = np.empty(self.units.count, np.int64)
+        for start in range(0, len(order), size := self.instance.conflicts.block_size):
+            block = order[start : start + size]
+            ranks[block] = np.arange(len(block))
+            pairs = self.instance.around(block)
+            one, other, above, below = pairs.where(np.argsort(ranks[pairs.one], kind="stable"))
+            limits = row_starts(ranks[one], len(block)).tolist()
+            for unit, row in zip(block.tolist(), map(slice, limits, limits[1:]), strict=True):
+                yield unit, Pairs(one[row], other[row], above[row], below[row])
+
+    def offset_in(self, pool: int, unit: int, neighbours: Pairs | None) -> int | None:
+        """Where the rule puts ``unit`` in ``pool``; with no neighbours given, the top. None if it does not fit."""
+        first, last, stride = self.units.firsts[unit, pool], self.units.lasts[unit, pool], self.units.strides[unit]
+        if neighbours is None:
+            offset = int(first + max(0, -((first - self.sizes[pool]) // stride)) * stride)
+            return offset if offset <= last else None
+        here = self.layout.pools[neighbours.other] == pool
+        offsets = self.layout.offsets[neighbours.other[here]]
+        barred_from, barred_until = offsets - neighbours.above[here] + 1, offsets + neighbours.below[here]
+        rising = barred_from.argsort()
+        starts = np.maximum.accumulate(np.concatenate(([first], barred_until[rising])))
+        if stride > 1:
+            starts += (first - starts) % stride
+        ends = np.concatenate((barred_from[rising], [UNLIMITED]))
+        offset = self.rule(starts, ends)
+        if offset > last:
+            offset = lowest_hole(starts, ends)
+        return offset if offset <= last else None
+
+    def _place(self, unit: int, neighbours: Pairs | None) -> None:
+        extent, best = int(self.units.extents[unit]), None
+        for number in self.units.candidates(unit):
+            if (offset := self.offset_in(number, unit, neighbours)) is not None:
+                pool = self.instance.problem.pools[number]
+                growth = max(0, offset + extent - self.sizes[number])
+                price = pool.cost * growth + pool.access_cost * self.units.accesses[unit]
+                if best is None or price < best[0]:
+                    best = price, number, offset
+        if best is None:
+            raise NoPlanError(f"the heuristic found no room for {listed(self.units.names(unit))}")
+        _, number, offset = best
+        self.layout.pools[unit], self.layout.offsets[unit] = number, offset
+        self.sizes[number] = max(self.sizes[number], offset + extent)
+
+
+def _lengths(instance: Instance) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
+    """Each unit's lifetime in steps; where that says too little, its number of conflicts."""
+    conflicts, units = instance.conflicts, instance.units
+    if not conflicts.by_lifetime_alone:
+        return np.bincount(instance.edges.one, minlength=units.count).astype(float)
+    steps = (conflicts.ends.astype(np.uint64) - conflicts.starts.astype(np.uint64)).astype(float)
+    return np.bincount(units.of, steps, units.count).astype(float)
+
+
+def in_order(instance: Instance) -> Ints:
+    return np.arange(instance.units.count)
+
+
+def by_size(instance: Instance) -> Ints:
+    return np.argsort(-instance.units.extents, kind="stable")
+
+
+def by_start(instance: Instance) -> Ints:
+    return np.argsort(instance.conflicts.starts[instance.units.leaders], kind="stable")
+
+
+def by_length(instance: Instance) -> Ints:
+    return np.lexsort((-instance.units.extents, -_lengths(instance)))
+
+
+def by_area(instance: Instance) -> Ints:
+    return np.argsort(-_lengths(instance) * instance.units.extents, kind="stable")
+
+
+def by_traffic(instance: Instance) -> Ints:
+    """Most accesses for the room taken first, so that those win a small fast pool."""
+    room = (1 + _lengths(instance)) * (1 + instance.units.extents)
+    return np.lexsort((-instance.units.extents, -instance.units.accesses.astype(float) / room))
+
+
+@dataclass(frozen=True)
+class GreedyPlanner:
+    """With no rule, every buffer goes on top of its pool."""
+
+    order: Order
+    rule: Rule | None
+
+    def __call__(self, problem: Problem) -> Plan:
+        instance = Instance(problem)
+        return instance.units.plan_of(self.layout(instance))
+
+    def layout(self, instance: Instance, hurry: Callable[[], bool] = lambda: False) -> Layout:
+        packer = Packer(instance, self.rule or lowest_hole)
+        return packer.pack(self.order(instance), hurry if self.rule else lambda: True)
+
+
+_ORDERS: dict[str, Order] = {
+    "": by_size,
+    "-by-start": by_start,
+    "-by-length": by_length,
+    "-by-area": by_area,
+    "-in-order": in_order,
+}
+GREEDY_PLANNERS: dict[str, GreedyPlanner] = {
+    "bump": GreedyPlanner(in_order, None),
+    **{f"first-fit{suffix}": GreedyPlanner(order, lowest_hole) for suffix, order in _ORDERS.items()},
+    **{f"best-fit{suffix}": GreedyPlanner(order, tightest_hole) for suffix, order in _ORDERS.items()},
+}
