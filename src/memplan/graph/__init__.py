@@ -1,0 +1,20 @@
+"""Operator graphs over typed values, and the planning problems that their liveness gives."""
+
+from memplan.graph._builder import GraphBuilder
+from memplan.graph._graph import Graph
+from memplan.graph._nodes import Operator, Subgraph, Value
+from memplan.graph._problem import to_problem
+from memplan.graph._types import RefType, Span, TensorType, TupleType
+
+__all__ = [
+    "Graph",
+    "GraphBuilder",
+    "Operator",
+    "RefType",
+    "Span",
+    "Subgraph",
+    "TensorType",
+    "TupleType",
+    "Value",
+    "to_problem",
+]
