@@ -1,0 +1,47 @@
+"""Greedy by breadth (Pisarchyk and Lee, arXiv 2001.03288), as TFLite's GPU delegate implements it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from memplan.heuristics._intervals import Interval, plan_intervals
+from memplan.model._plan import Plan
+from memplan.model._problem import Problem
+
+
+def greedy_by_breadth(problem: Problem) -> Plan:
+    """The buffers of the busiest step first, each into the tightest free block; blocks lie end to end."""
+    return plan_intervals(problem, "greedy by breadth", _place)
+
+
+def _breadth_order(intervals: Sequence[Interval]) -> list[int]:
+    changes = np.zeros(max(each.end for each in intervals) + 1, np.int64)
+    for each in intervals:
+        changes[each.start] += each.size
+        changes[each.end] -= each.size
+    turn_of_step = (-changes.cumsum()).argsort(kind="stable").argsort()
+    turns = {i: turn_of_step[each.start : each.end].min() for i, each in enumerate(intervals) if each.occupies}
+    return sorted(turns, key=lambda i: (turns[i], -intervals[i].size))
+
+
+def _place(intervals: Sequence[Interval]) -> list[int]:
+    order = _breadth_order(intervals)
+    starts, ends, blocks, block_sizes = np.zeros((4, len(order)), np.int64)
+    count = 0
+    for done, i in enumerate(order):
+        each = intervals[i]
+        is_free = np.ones(count, bool)
+        is_free[blocks[:done][(starts[:done] < each.end) & (each.start < ends[:done])]] = False
+        free = is_free.nonzero()[0]
+        roomy = free[block_sizes[free] >= each.size]
+        if len(roomy):
+            block = roomy[block_sizes[roomy].argmin()]
+        elif len(free):
+            block = free[block_sizes[free].argmax()]
+        else:
+            block, count = count, count + 1
+        starts[done], ends[done], blocks[done] = each.start, each.end, block
+        block_sizes[block] = max(block_sizes[block], each.size)
+    offsets = np.zeros(len(intervals), np.int64)
+    offsets[order] = (block_sizes.cumsum() - block_sizes)[blocks]
+    return [int(offset) for offset in offsets]
