@@ -12,6 +12,7 @@ from memplan.model._errors import InputError
 from memplan.model._plan import Plan
 from memplan.model._problem import Problem
 from memplan.model._result import Result
+from memplan.solver._claims import Claims
 
 # (path, **options) -> Problem
 PROBLEM_READERS = {
@@ -57,6 +58,14 @@ def read_plan(path: FilePath, problem: Problem) -> Plan:
     """The plan for ``problem`` in a file. It may be wrong; :func:`memplan.validate` judges it."""
     plan: Plan = _call(PLAN_READERS, "read a plan from", path, problem)
     return plan
+
+
+def read_claims(path: FilePath) -> Claims:
+    """What a plan's file says of its status and bound, if its format can say anything."""
+    from memplan.formats import _json_plan
+
+    with naming(path):
+        return _json_plan.read_claims(Path(path)) if keeps_results(path) else Claims()
 
 
 def write(

@@ -1,15 +1,20 @@
 """Reading a file within a limit, and naming it in errors."""
 
+import io
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
+from typing import TextIO
 
+from memplan.model._checks import MAX_CONFLICTS
 from memplan.model._errors import InputError
 
 FilePath = str | PathLike[str]
 
 MAX_FILE_BYTES = 2**30
+MAX_VALUES = MAX_CONFLICTS
 
 
 @contextmanager
@@ -36,9 +41,17 @@ def read_bytes(path: FilePath, limit: int = MAX_FILE_BYTES) -> bytes:
         raise InputError(f"cannot read it: {error.strerror}") from None
 
 
-def read_text(path: FilePath) -> str:
+@contextmanager
+def as_text(data: bytes) -> Iterator[TextIO]:
+    """``data`` as a stream of text with its line ends kept: UTF-8, or what a byte-order mark says."""
     try:
-        return read_bytes(path).decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"line {line} is not UTF-8 text; save the file as UTF-8") from None
+        yield io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), newline="")
+    except UnicodeError as error:
+        raise InputError(f"it is not UTF-8 text ({error}); save it as UTF-8") from None
+
+
+def check_values(data: bytes, separators: str) -> None:
+    """Refuse a file of too many values before any memory is spent on them."""
+    count = sum(data.count(separator.encode()) for separator in separators)
+    if count > MAX_VALUES:
+        raise InputError(f"the file has {count:,} separators between values; the limit is {MAX_VALUES:,}")

@@ -1,0 +1,151 @@
+"""``memplan solve``."""
+
+import os
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from memplan.cli._console import out, plain
+from memplan.cli._exit import Exit
+from memplan.cli._job import Job
+from memplan.cli._live import live_progress
+from memplan.cli._model import MODEL_SUFFIXES, ModelOptions
+from memplan.cli._open import open_job, takes_model_options
+from memplan.cli._options import AsJson, Capacity, Method, Seed, TimeLimit, Workers, positive
+from memplan.cli._summary import Line, json_gap, percent, plan_lines, print_lines
+from memplan.formats._dispatch import keeps_results
+from memplan.formats._input import naming
+from memplan.model._errors import InputError, UnsupportedProblemError
+from memplan.model._problem import Problem
+from memplan.model._result import Result, Status
+from memplan.solver._solve import solve as solve_problem
+
+_EXITS = {Status.INFEASIBLE: Exit.REJECTED, Status.UNKNOWN: Exit.NO_PLAN}
+# Up to this many buffers, first fit is worth running only to say what was saved.
+_QUICK_FIRST_FIT = 3000
+
+
+@takes_model_options
+def solve(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A problem or a model: .csv, .json, .tflite, .onnx.")
+    ],
+    *,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="OUT", help="Save the plan: .json, .csv, .h, .c or .tflite."),
+    ] = None,
+    time_limit: TimeLimit = 10.0,
+    workers: Workers = None,
+    seed: Seed = 0,
+    method: Method = "auto",
+    capacity: Capacity = None,
+    just_fit: Annotated[bool, typer.Option("--just-fit", help="Stop at the first plan that fits.")] = False,
+    warm_start: Annotated[
+        Path | None, typer.Option("--warm-start", metavar="PLAN", help="Start from this plan.")
+    ] = None,
+    work_limit: Annotated[
+        float | None,
+        typer.Option(
+            "--work-limit",
+            metavar="W",
+            callback=positive,
+            help="Count work, in units of about a second, in place of time: every run gives the same plan.",
+        ),
+    ] = None,
+    as_json: AsJson = False,
+    model: ModelOptions,
+) -> None:
+    """Plan the buffers of FILE, and say how far from optimal the plan can be."""
+    job = open_job(file, model, capacity)
+    if output:
+        _check_output(job, file, output)
+    start = job.read_plan(warm_start) if warm_start else None
+    limits = {"time_limit": time_limit, "work_limit": work_limit, "just_fit": just_fit, "workers": workers}
+    with live_progress() as progress, naming(file):
+        result = job.solve(
+            partial(solve_problem, method=method, seed=seed, warm_start=start, progress=progress, **limits)
+        )
+    report = job.report(result)
+    saved = output if output and _worth_saving(result, output) else None
+    if saved:
+        job.write(saved, result)
+    first_fit = _first_fit(job.problem, result)
+    if as_json:
+        _print_json(
+            job.problem, result, {"first_fit": first_fit, "output": saved and str(saved), **report.data}
+        )
+    else:
+        print_lines([*_lines(job.problem, result, first_fit), *_output_lines(output, saved)])
+        for line in report.lines:
+            out.print(plain(line))
+    raise typer.Exit(_EXITS.get(result.status, Exit.VALID_PLAN).value)
+
+
+def _check_output(job: Job, file: Path, output: Path) -> None:
+    job.check_output(output)
+    if os.path.isdir(output) or not os.access(output.parent, os.W_OK):  # noqa: PTH112 (Path.is_dir can raise)
+        raise InputError(f"{output}: cannot write it: it is a folder, or its folder is missing or read-only")
+    if file.suffix.lower() not in MODEL_SUFFIXES and os.path.realpath(output) == os.path.realpath(file):
+        raise InputError(f"{output}: the plan would replace the problem; choose another output")
+
+
+def _worth_saving(result: Result, output: Path) -> bool:
+    """The proof that nothing fits is saved too, but never over a file that may hold a plan."""
+    if result.status is Status.INFEASIBLE:
+        return keeps_results(output) and not os.path.lexists(output)
+    return result.plan is not None
+
+
+def _first_fit(problem: Problem, result: Result) -> int | None:
+    """What first fit, largest first, takes; None if it finds no plan or was too slow to try."""
+    for step in result.history:
+        if step.source == "first-fit" and step.objective is not None:
+            return step.objective
+    if result.plan is None or result.interrupted or len(problem.buffers) > _QUICK_FIRST_FIT:
+        return None
+    try:
+        return solve_problem(problem, method="first-fit").objective
+    except UnsupportedProblemError:
+        return None
+
+
+def _lines(problem: Problem, result: Result, first_fit: int | None) -> Iterator[Line]:
+    stopped = ", interrupted" if result.interrupted else ""
+    yield "status", f"{result.status}{stopped} ({len(problem.buffers):,} buffers, {result.seconds:.2f} s)"
+    if result.plan is not None and result.objective is not None:
+        yield from plan_lines(problem, result.plan, result.objective, result.lower_bound)
+        if first_fit:
+            yield "first fit", f"{first_fit:,} ({_saving(result.objective, first_fit)})"
+    elif result.status is Status.UNKNOWN:
+        yield "lower bound", f"{result.lower_bound:,}"
+    if result.message:
+        yield "reason" if result.plan is None else "peak", result.message
+
+
+def _saving(objective: int, first_fit: int) -> str:
+    saving = first_fit - objective
+    if saving < 0:
+        return f"this plan takes {-saving:,} more"
+    return f"this plan saves {saving:,}, or {percent(saving / first_fit)}" if saving else "no saving"
+
+
+def _output_lines(output: Path | None, saved: Path | None) -> Iterator[Line]:
+    if output:
+        yield "output", str(output) if saved else f"{output} was not written, as there is no plan"
+
+
+def _print_json(problem: Problem, result: Result, more: dict[str, object]) -> None:
+    from memplan.formats._json_plan import dump_result
+
+    run = {
+        "gap": json_gap(result.objective, result.lower_bound),
+        "seconds": result.seconds,
+        "interrupted": result.interrupted,
+    }
+    sys.stdout.flush()
+    dump_result(sys.stdout.buffer, problem, result, run | more)
