@@ -86,13 +86,18 @@ def shortfall(instance: Instance, found: dict[PoolSet, Need]) -> Shortfall | Non
     for pools, need in found.items():
         # One buffer cannot be split, however much its pools hold between them.
         units = need.weighed.units
-        if len(pools) > 1 and (over := (instance.units.firsts - instance.units.lasts)[units].min(axis=1)).max() > 0:
+        if (
+            len(pools) > 1
+            and (over := (instance.units.firsts - instance.units.lasts)[units].min(axis=1)).max() > 0
+        ):
             missing[pools] = max(missing[pools], int(over.max()))
     if max(missing.values(), default=0) <= 0:
         return None
     pools = max(missing, key=missing.__getitem__)
     units, weights = found[pools].weighed
     largest_first = np.argsort(-weights, kind="stable")
-    enough = np.searchsorted(np.cumsum(weights[largest_first]), min(capacity(instance, pools), 2**62), "right") + 1
+    enough = (
+        np.searchsorted(np.cumsum(weights[largest_first]), min(capacity(instance, pools), 2**62), "right") + 1
+    )
     blamed = instance.units.names(ints(units[largest_first[:enough]]))
     return Shortfall(missing[pools], blamed, tuple(instance.problem.pools[p].name for p in sorted(pools)))

@@ -26,7 +26,9 @@ def check_cliques(problem: Problem, certificate: Certificate) -> None:
     if certificate.bound is None:
         raise InvalidPlanError("the certificate says that nothing fits, but its cliques do fit")
     if (proven := least_objective(instance, found)) < certificate.bound:
-        raise InvalidPlanError(f"the certificate claims a bound of {certificate.bound}, but adds up to {proven}")
+        raise InvalidPlanError(
+            f"the certificate claims a bound of {certificate.bound}, but adds up to {proven}"
+        )
 
 
 def subset_problem(problem: Problem, certificate: Certificate) -> Problem:
@@ -36,7 +38,9 @@ def subset_problem(problem: Problem, certificate: Certificate) -> Problem:
     for name in certificate.buffers:
         alias = problem.buffers[problem._positions[name]].alias
         if alias and alias.of not in names:
-            raise InvalidPlanError(f"the certificate names the alias {name!r} without its target {alias.of!r}")
+            raise InvalidPlanError(
+                f"the certificate names the alias {name!r} without its target {alias.of!r}"
+            )
     return restricted(problem, certificate.buffers)
 
 
@@ -51,8 +55,14 @@ def _check_live(instance: Instance, clique: Clique) -> None:
     assert clique.step is not None
     for name in clique.buffers:
         position = instance.problem._positions[name]
-        if not int(instance.conflicts.starts[position]) <= clique.step < int(instance.conflicts.ends[position]):
-            raise InvalidPlanError(f"the certificate counts {name!r} at step {clique.step}, when it is not live")
+        if (
+            not int(instance.conflicts.starts[position])
+            <= clique.step
+            < int(instance.conflicts.ends[position])
+        ):
+            raise InvalidPlanError(
+                f"the certificate counts {name!r} at step {clique.step}, when it is not live"
+            )
 
 
 def _check_pairs(instance: Instance, clique: Clique) -> None:
@@ -63,4 +73,6 @@ def _check_pairs(instance: Instance, clique: Clique) -> None:
         strangers = positions[~np.isin(positions, neighbours) & (units[positions] != units[position])]
         if len(strangers):
             one, other = (instance.problem.buffers[b].name for b in (position, strangers[0]))
-            raise InvalidPlanError(f"the certificate has {one!r} and {other!r} in a clique, but they do not conflict")
+            raise InvalidPlanError(
+                f"the certificate has {one!r} and {other!r} in a clique, but they do not conflict"
+            )

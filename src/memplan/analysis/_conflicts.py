@@ -45,7 +45,10 @@ def windows_of(buffer: Buffer) -> list[Window]:
     reached, end = life_of(buffer)
     windows = []
     for gap in buffer.gaps:
-        windows += [Window(reached, gap.start, 0, buffer.size), Window(gap.start, gap.end, *gap.window or (0, 0))]
+        windows += [
+            Window(reached, gap.start, 0, buffer.size),
+            Window(gap.start, gap.end, *gap.window or (0, 0)),
+        ]
         reached = gap.end
     windows.append(Window(reached, end, 0, buffer.size))
     return [window for window in windows if window.start < window.end and window.bottom < window.top]
@@ -87,9 +90,14 @@ class Conflicts:
         self._listed_starts = row_starts(self._listed_one, len(buffers))
 
     @cached_property
+    def beyond_lifetimes(self) -> Flags:
+        """Per buffer: it has a conflict that is not a meeting of two lifetimes."""
+        listed = np.diff(self._listed_starts) > 0
+        return listed | (self.always & self.untimed.any()) | (self.untimed & self.always.any())
+
+    @cached_property
     def by_lifetime_alone(self) -> bool:
-        """Whether every conflict is a meeting of two lifetimes."""
-        return not len(self._listed_one) and not (self.always.any() and self.untimed.any())
+        return not self.beyond_lifetimes.any()
 
     @cached_property
     def count(self) -> int:
@@ -121,7 +129,9 @@ class Conflicts:
 
     def _meeting(self, buffers: Ints) -> tuple[Ints, Ints]:
         timed = np.flatnonzero(self.timed)
-        meets = (self.starts[buffers, None] < self.ends[timed]) & (self.starts[timed] < self.ends[buffers, None])
+        meets = (self.starts[buffers, None] < self.ends[timed]) & (
+            self.starts[timed] < self.ends[buffers, None]
+        )
         meets[np.arange(len(buffers)), np.searchsorted(timed, buffers)] = False
         rows, columns = np.divmod(np.flatnonzero(meets), max(1, len(timed)))
         return buffers[rows], timed[columns]

@@ -1,8 +1,7 @@
-"""The interference graph, and its cliques."""
+"""The interference graph."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,10 +14,6 @@ from memplan.model._problem import NODE_FIELDS, Problem
 
 if TYPE_CHECKING:
     import networkx as nx
-
-# Listing maximal cliques stops after this many members in all: a graph can have exponentially many.
-_LISTED_MEMBERS = 1_500_000
-_HEAVIEST_KEPT = 64
 
 
 def interference_graph(problem: Problem) -> nx.Graph[str]:
@@ -54,52 +49,3 @@ def may_overlap(problem: Problem, one: Buffer, other: Buffer) -> bool:
                 return True
             buffer = problem.buffers[problem._positions[buffer.alias.of]]
     return False
-
-
-def clique_cover(edges: list[tuple[int, int]], sizes: list[int], hurry: Callable[[], bool]) -> list[list[int]]:
-    """Cliques that hold every edge, the heaviest first.
-
-    The heaviest clique of all is among them unless the graph has too many, or ``hurry`` cuts the listing short.
-    """
-    import networkx as nx
-
-    graph: nx.Graph[int] = nx.Graph(edges)
-    cliques = sorted(_maximal_cliques(graph, hurry), key=lambda clique: -sum(map(sizes.__getitem__, clique)))
-    uncovered = {node: set(graph[node]) for node in graph}
-    cover = []
-    for rank, clique in enumerate(cliques):
-        if rank < _HEAVIEST_KEPT or not (hurry() or all(uncovered[node].isdisjoint(clique) for node in clique)):
-            cover.append(sorted(clique))
-            _strike(uncovered, clique)
-    neighbours = {node: set(graph[node]) for node in graph if uncovered[node]}
-    for node in neighbours:
-        while uncovered[node] and not hurry():
-            cover.append(_grown(node, neighbours, uncovered[node], sizes))
-            _strike(uncovered, cover[-1])
-    return cover + [[node, other] for node in neighbours for other in sorted(uncovered[node]) if node < other]
-
-
-def _maximal_cliques(graph: nx.Graph[int], hurry: Callable[[], bool]) -> Iterator[list[int]]:
-    import networkx as nx
-
-    members = 0
-    for count, clique in enumerate(nx.find_cliques(graph)):
-        yield clique
-        members += len(clique) + 20
-        if members > _LISTED_MEMBERS or (count >= _HEAVIEST_KEPT and hurry()):
-            return
-
-
-def _strike(uncovered: dict[int, set[int]], clique: list[int]) -> None:
-    for node in clique:
-        uncovered[node].difference_update(clique)
-
-
-def _grown(node: int, neighbours: dict[int, set[int]], wanted: set[int], sizes: list[int]) -> list[int]:
-    """A clique around ``node`` that takes the ``wanted`` neighbours first, and the heavy ones next."""
-    clique, fitting = [node], set(neighbours[node])
-    for other in sorted(fitting, key=lambda other: (other not in wanted, -sizes[other], other)):
-        if other in fitting and other in neighbours:
-            clique.append(other)
-            fitting &= neighbours[other]
-    return sorted(clique)

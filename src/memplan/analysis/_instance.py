@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from memplan.analysis._arrays import Flags, Ints, ints, spread
+from memplan.analysis._cliques import clique_cover
 from memplan.analysis._conflicts import Conflicts, Pairs
-from memplan.analysis._graph import clique_cover, may_overlap
+from memplan.analysis._graph import may_overlap
 from memplan.analysis._timeline import Timeline
 from memplan.analysis._units import Units
 from memplan.model._errors import InputError
@@ -53,7 +54,9 @@ class Instance:
         """Every conflict between units, in both directions, sorted by the first side."""
         step = self.conflicts.block_size
         everyone = np.arange(self.units.count)
-        blocks = [self.around(everyone[start : start + step]) for start in range(0, max(1, len(everyone)), step)]
+        blocks = [
+            self.around(everyone[start : start + step]) for start in range(0, max(1, len(everyone)), step)
+        ]
         edges = Pairs(*(np.concatenate(column) for column in zip(*blocks, strict=True)))
         return edges.where(np.argsort(edges.one, kind="stable"))
 

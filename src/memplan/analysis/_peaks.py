@@ -25,7 +25,9 @@ def peaks_of(instance: Instance, layout: Layout) -> tuple[Peak, ...]:
         cliques = [*heaviest_cliques(instance, here), Clique(instance.units.names(largest))]
         loads = [int(weigh(instance, clique).weights.sum()) for clique in cliques]
         clique = cliques[int(np.argmax(loads))]
-        sizes = {name: instance.problem.buffers[instance.problem._positions[name]].size for name in clique.buffers}
+        sizes = {
+            name: instance.problem.buffers[instance.problem._positions[name]].size for name in clique.buffers
+        }
         names = tuple(sorted(sizes, key=sizes.__getitem__, reverse=True))
         found.append(Peak(instance.problem.pools[number].name, max(loads), names, clique.step))
     return tuple(found)

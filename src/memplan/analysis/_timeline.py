@@ -38,9 +38,16 @@ class Timeline:
 
     def __init__(self, conflicts: Conflicts, units: Units, plain: Flags) -> None:
         simple = units.leaders[plain & conflicts.timed[units.leaders]]
-        columns = [units.of[simple], conflicts.starts[simple], conflicts.ends[simple], conflicts.sizes[simple]]
+        columns = [
+            units.of[simple],
+            conflicts.starts[simple],
+            conflicts.ends[simple],
+            conflicts.sizes[simple],
+        ]
         others = [stay for unit in np.flatnonzero(~plain).tolist() for stay in _stays(units, unit)]
-        self.units, starts, ends, self.weights = np.hstack([columns, np.array(others, np.int64).reshape(-1, 4).T])
+        self.units, starts, ends, self.weights = np.hstack(
+            [columns, np.array(others, np.int64).reshape(-1, 4).T]
+        )
         # A section is a start that no other start follows before the next end.
         points = np.unique(starts)
         ended = np.searchsorted(np.sort(ends), points, side="right")
@@ -70,7 +77,9 @@ def _stays(units: Units, unit: int) -> list[tuple[int, int, int, int]]:
     changes = set()
     for buffer, _ in members:
         changes |= {step for window in windows_of(buffer) for step in window[:2]}
-        changes |= {step for name in buffer.clearances for step in life_of(problem.buffers[problem._positions[name]])}
+        changes |= {
+            step for name in buffer.clearances for step in life_of(problem.buffers[problem._positions[name]])
+        }
     waiting = sorted(members, key=lambda member: life_of(member[0]), reverse=True)
     live: list[tuple[Buffer, int]] = []
     stays = []

@@ -46,7 +46,9 @@ class Units:
             self.accesses[self.of[position]] += buffers[position].accesses
         self.pinned = np.zeros(self.count, bool)
         self.pinned[self.of[np.array([b.offset is not None for b in buffers], bool)]] = True
-        self.capacities = ints(UNLIMITED if p.capacity is None else min(p.capacity, UNLIMITED) for p in problem.pools)
+        self.capacities = ints(
+            UNLIMITED if p.capacity is None else min(p.capacity, UNLIMITED) for p in problem.pools
+        )
         self._find_offsets()
 
     @cached_property
@@ -74,7 +76,9 @@ class Units:
 
     def cost(self, layout: Layout) -> int:
         total = 0
-        for number, (pool, size) in enumerate(zip(self.problem.pools, self.pool_sizes(layout).tolist(), strict=True)):
+        for number, (pool, size) in enumerate(
+            zip(self.problem.pools, self.pool_sizes(layout).tolist(), strict=True)
+        ):
             total += pool.cost * size
             if pool.access_cost:
                 total += pool.access_cost * int(self.accesses[layout.pools == number].sum())
@@ -143,7 +147,9 @@ def _joint_offsets(problem: Problem, members: list[tuple[Buffer, int]]) -> tuple
     who = ("buffer " if len(members) == 1 else "the aliased buffers ") + listed(b.name for b, _ in members)
     root = next(b for b, _ in members if not b.alias)
     pools = {pool.name: pool for pool in problem.pools}
-    shared = [p for p in problem.candidate_pools(root) if all(p in problem.candidate_pools(b) for b, _ in members)]
+    shared = [
+        p for p in problem.candidate_pools(root) if all(p in problem.candidate_pools(b) for b, _ in members)
+    ]
     if not shared:
         raise InputError(f"{who}: they must share a pool, but have no candidate in common")
     pins = {b.offset - shift for b, shift in members if b.offset is not None}

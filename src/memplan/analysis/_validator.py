@@ -66,7 +66,7 @@ class Validator:
     def check(self, pools: Ints, offsets: Ints) -> None:
         _raise_any(self._misplaced(pools, offsets))
         _raise_any(self._broken_ties(pools, offsets))
-        _raise_any(self._overlaps(pools, offsets))
+        _raise_any(self.overlaps(pools, offsets))
 
     def wrong_sizes(self, plan: Plan, pools: Ints, offsets: Ints) -> Iterator[str]:
         for name, claimed in plan.pool_sizes.items():
@@ -127,7 +127,7 @@ class Validator:
                         f"after the start of {buffer.alias.of!r}, in the same pool"
                     )
 
-    def _overlaps(self, pools: Ints, offsets: Ints) -> Iterator[str]:
+    def overlaps(self, pools: Ints, offsets: Ints) -> Iterator[str]:
         reported = set()
         for i, j in self._suspects(pools, offsets):
             pair = min(i, j), max(i, j)
@@ -179,7 +179,9 @@ class Validator:
         """Compare each buffer that is allowed some overlap with all the others."""
         starts, ends, bottom, top = self.starts[members], self.ends[members], offsets[members], tops[members]
         for i in members[self.may_share[members]].tolist():
-            meets = (starts < self.ends[i]) & (self.starts[i] < ends) & (bottom < tops[i]) & (offsets[i] < top)
+            meets = (
+                (starts < self.ends[i]) & (self.starts[i] < ends) & (bottom < tops[i]) & (offsets[i] < top)
+            )
             for j in members[meets].tolist():
                 yield i, j
 

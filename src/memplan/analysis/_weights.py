@@ -115,7 +115,9 @@ def _padded_size(instance: Instance, clique: Weighed, firsts: Ints) -> int:
     for boundary in np.unique(strides[strides > 1]).tolist():
         aligned = strides % boundary == 0
         padding = -clique.weights[aligned] % boundary
-        size = max(size, int(firsts[aligned].min() + (clique.weights[aligned] + padding).sum() - padding.max()))
+        size = max(
+            size, int(firsts[aligned].min() + (clique.weights[aligned] + padding).sum() - padding.max())
+        )
     return size
 
 
@@ -131,7 +133,9 @@ def least_objective(instance: Instance, found: dict[PoolSet, Need]) -> int:
         costs = {pool: instance.problem.pools[pool].cost for pool in group}
         for cheaper, cost in pairwise(sorted({0, *costs.values()})):
             dear = frozenset(pool for pool in group if costs[pool] >= cost)
-            total += (cost - cheaper) * max(_forced(instance, sizes, pools, dear) for pools in sizes if pools <= group)
+            total += (cost - cheaper) * max(
+                _forced(instance, sizes, pools, dear) for pools in sizes if pools <= group
+            )
     return total + _least_traffic(instance)
 
 

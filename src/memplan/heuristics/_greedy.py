@@ -64,7 +64,11 @@ class Packer:
 
     def offset_in(self, pool: int, unit: int, neighbours: Pairs | None) -> int | None:
         """Where the rule puts ``unit`` in ``pool``; with no neighbours given, the top. None if it does not fit."""
-        first, last, stride = self.units.firsts[unit, pool], self.units.lasts[unit, pool], self.units.strides[unit]
+        first, last, stride = (
+            self.units.firsts[unit, pool],
+            self.units.lasts[unit, pool],
+            self.units.strides[unit],
+        )
         if neighbours is None:
             offset = int(first + max(0, -((first - self.sizes[pool]) // stride)) * stride)
             return offset if offset <= last else None

@@ -169,7 +169,9 @@ def _gaps(values: Iterable[Any], owner: Buffer) -> tuple[Gap, ...]:
         if gap.start < reached or gap.end > end:
             raise InputError(f"the gap {gap.start}-{gap.end} leaves the lifetime or overlaps another gap")
         if gap.window and gap.window[1] > owner.size:
-            raise InputError(f"the window {gap.window[0]}:{gap.window[1]} reaches past its {owner.size} bytes")
+            raise InputError(
+                f"the window {gap.window[0]}:{gap.window[1]} reaches past its {owner.size} bytes"
+            )
         reached = gap.end
     return tuple(gaps)
 

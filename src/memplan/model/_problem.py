@@ -162,7 +162,9 @@ def _check_pools(problem: Problem, buffer: Buffer) -> None:
             known = listed(pool.name for pool in problem.pools)
             raise InputError(f"buffer {buffer.name!r} names the unknown pool {name!r}; the pools are {known}")
         if buffer.kind is not Kind.CONSTANT:
-            raise InputError(f"buffer {buffer.name!r} is not a constant, but names the read-only pool {name!r}")
+            raise InputError(
+                f"buffer {buffer.name!r} is not a constant, but names the read-only pool {name!r}"
+            )
 
 
 def _check_alias_cycles(buffers: tuple[Buffer, ...]) -> None:

@@ -1,0 +1,117 @@
+"""Cliques of a general interference graph: the heaviest, and enough others to hold every edge.
+
+networkx lists the maximal cliques of a real network in milliseconds. A dense graph has too many to list, so
+there the heaviest is found by branch and bound. Sets of nodes are bits of an int, the heaviest node lowest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+# Budgets count steps, not time, so that the same graph always gives the same cliques.
+_LISTING_STEPS = 1_500_000
+_BRANCHING_STEPS = 1_500_000
+
+
+def clique_cover(
+    edges: list[tuple[int, int]], sizes: list[int], hurry: Callable[[], bool]
+) -> list[list[int]]:
+    """Cliques that hold every edge. The heaviest is among them unless a budget or ``hurry`` ends its search."""
+    import networkx as nx
+
+    graph: nx.Graph[int] = nx.Graph(edges)
+    cliques, complete = _listed(graph, hurry)
+    if complete:
+        return cliques
+    nodes = sorted(graph, key=lambda node: (-sizes[node], node))
+    ranks = {node: rank for rank, node in enumerate(nodes)}
+    neighbours = [sum(1 << ranks[other] for other in graph[node]) for node in nodes]
+    weights = [sizes[node] for node in nodes]
+    cover = _greedy_cover(neighbours, hurry)
+    heaviest = _heaviest(neighbours, weights, max(cover, key=lambda c: sum(weights[v] for v in c)), hurry)
+    return [sorted(nodes[rank] for rank in clique) for clique in (heaviest, *cover)]
+
+
+def _listed(graph: nx.Graph[int], hurry: Callable[[], bool]) -> tuple[list[list[int]], bool]:
+    import networkx as nx
+
+    cliques, steps = [], 0
+    for clique in nx.find_cliques(graph):
+        cliques.append(sorted(clique))
+        steps += len(clique) ** 2 + 20
+        if steps > _LISTING_STEPS or (steps > _LISTING_STEPS // 20 and hurry()):
+            return cliques, False
+    return cliques, True
+
+
+def _lowest(nodes: int) -> int:
+    return (nodes & -nodes).bit_length() - 1
+
+
+def _each(nodes: int) -> Iterator[int]:
+    while nodes:
+        yield _lowest(nodes)
+        nodes &= nodes - 1
+
+
+def _greedy_cover(neighbours: list[int], hurry: Callable[[], bool]) -> list[list[int]]:
+    """Grow cliques along edges that no clique holds yet, heavy nodes first. In a hurry, edges are cliques."""
+    uncovered, cover = neighbours.copy(), []
+    for seed in range(len(neighbours)):
+        while uncovered[seed] and not hurry():
+            clique, fitting, wanted = [seed], neighbours[seed], uncovered[seed]
+            while fitting:
+                clique.append(node := _lowest(fitting & wanted or fitting))
+                fitting &= neighbours[node]
+                wanted |= uncovered[node]
+            outside = ~sum(1 << node for node in clique)
+            for node in clique:
+                uncovered[node] &= outside
+            cover.append(clique)
+    return cover + [
+        [node, other] for node, rest in enumerate(uncovered) for other in _each(rest) if node < other
+    ]
+
+
+def _heaviest(
+    neighbours: list[int], weights: list[int], best: list[int], hurry: Callable[[], bool]
+) -> list[int]:
+    best_weight, steps = sum(weights[node] for node in best), 0
+    stack: list[tuple[list[int], int, int]] = [([], 0, (1 << len(weights)) - 1)]
+    while stack and steps < _BRANCHING_STEPS and not hurry():
+        clique, weight, fitting = stack.pop()
+        if weight > best_weight:
+            best, best_weight = clique, weight
+        steps += 2 * fitting.bit_count() + 1
+        needed = _uncoloured(neighbours, weights, fitting, best_weight - weight)
+        fitting &= ~needed
+        for node in reversed(list(_each(needed))):
+            stack.append(([*clique, node], weight + weights[node], fitting & neighbours[node]))
+            fitting |= 1 << node
+    return best
+
+
+def _uncoloured(neighbours: list[int], weights: list[int], nodes: int, allowance: int) -> int:
+    """Nodes of which a clique must have one to outweigh ``allowance``.
+
+    A clique has at most one node of an independent set, so such sets are paid for until the allowance is spent.
+    """
+    unpaid = {node: weights[node] for node in _each(nodes)}
+    while nodes:
+        independent, free = [], nodes
+        while free:
+            independent.append(node := free.bit_length() - 1)
+            free &= ~(neighbours[node] | 1 << node)
+        price = min(map(unpaid.__getitem__, independent))
+        if price > allowance:
+            break
+        allowance -= price
+        for node in independent:
+            unpaid[node] -= price
+            if not unpaid[node]:
+                nodes ^= 1 << node
+    return nodes

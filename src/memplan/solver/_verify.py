@@ -1,0 +1,32 @@
+"""Checking a certificate."""
+
+from memplan.analysis._certificates import check_cliques, subset_problem
+from memplan.model._errors import InvalidPlanError
+from memplan.model._evidence import Certificate, Evidence
+from memplan.model._problem import Problem
+from memplan.model._result import Status
+from memplan.solver._solve import solve
+
+
+def verify(problem: Problem, certificate: Certificate, *, time_limit: float = 10.0) -> bool:
+    """Check the evidence for a bound: cliques by addition, a subset by solving it with the other engine.
+
+    Returns True if the bound is confirmed. Returns False if it still rests on one engine's word, because the
+    certificate offers no more or the subset was not solved in time. Raises :class:`InvalidPlanError` if the
+    evidence does not support the bound.
+    """
+    if certificate.kind == Evidence.ENGINE:
+        return False
+    if certificate.kind == Evidence.CLIQUE:
+        check_cliques(problem, certificate)
+        return True
+    other = "search" if certificate.engine == "cpsat" else "cpsat"
+    result = solve(subset_problem(problem, certificate), method=other, time_limit=time_limit)
+    if result.interrupted:
+        raise KeyboardInterrupt
+    if result.objective is not None and (certificate.bound is None or result.objective < certificate.bound):
+        claim = "that nothing fits" if certificate.bound is None else f"a bound of {certificate.bound}"
+        raise InvalidPlanError(f"the certificate claims {claim}, but its buffers fit in {result.objective}")
+    return result.status is Status.INFEASIBLE or (
+        certificate.bound is not None and result.lower_bound >= certificate.bound
+    )
