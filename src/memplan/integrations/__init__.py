@@ -1,0 +1,1 @@
+"""Entry points in the terms of other systems: ``usmp``, ``onert``, ``executorch`` and ``torch``."""
