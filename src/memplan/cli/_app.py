@@ -10,11 +10,23 @@ import typer
 from rich.text import Text
 
 from memplan import __version__
+from memplan.cli._check import check
+from memplan.cli._compare import compare
 from memplan.cli._console import err, plain
 from memplan.cli._exit import Exit
+from memplan.cli._generate import generate
+from memplan.cli._plot import plot
+from memplan.cli._shrink import shrink
+from memplan.cli._solve import solve
 from memplan.model._errors import InvalidPlanError, MemplanError, NoPlanError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(solve)
+app.command()(check)
+app.command()(compare)
+app.command()(plot)
+app.command()(shrink)
+app.command()(generate)
 
 
 def _show_version(wanted: bool) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from memplan.formats._dispatch import check_plan_suffix, read_plan, write
+from memplan.formats._dispatch import check_plan_suffix, read_plan, write_solved
 from memplan.model._plan import Plan
 from memplan.model._problem import Problem
 from memplan.model._result import Result
@@ -41,4 +41,4 @@ class Job:
         return Report()
 
     def write(self, path: Path, result: Result) -> None:
-        write(path, self.problem, result)
+        write_solved(path, self.problem, result)

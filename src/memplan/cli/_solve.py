@@ -10,8 +10,8 @@ from typing import Annotated
 import typer
 
 from memplan.cli._console import out, plain
+from memplan.cli._destination import check_destination
 from memplan.cli._exit import Exit
-from memplan.cli._job import Job
 from memplan.cli._live import live_progress
 from memplan.cli._model import MODEL_SUFFIXES, ModelOptions
 from memplan.cli._open import open_job, takes_model_options
@@ -19,7 +19,7 @@ from memplan.cli._options import AsJson, Capacity, Method, Seed, TimeLimit, Work
 from memplan.cli._summary import Line, json_gap, percent, plan_lines, print_lines
 from memplan.formats._dispatch import keeps_results
 from memplan.formats._input import naming
-from memplan.model._errors import InputError, UnsupportedProblemError
+from memplan.model._errors import UnsupportedProblemError
 from memplan.model._problem import Problem
 from memplan.model._result import Result, Status
 from memplan.solver._solve import solve as solve_problem
@@ -63,7 +63,11 @@ def solve(
     """Plan the buffers of FILE, and say how far from optimal the plan can be."""
     job = open_job(file, model, capacity)
     if output:
-        _check_output(job, file, output)
+        job.check_output(output)
+        # A planned model is still the model, so it may replace its input.
+        check_destination(
+            output, [output.suffix.lower()], [] if file.suffix.lower() in MODEL_SUFFIXES else [file]
+        )
     start = job.read_plan(warm_start) if warm_start else None
     limits = {"time_limit": time_limit, "work_limit": work_limit, "just_fit": just_fit, "workers": workers}
     with live_progress() as progress, naming(file):
@@ -84,14 +88,6 @@ def solve(
         for line in report.lines:
             out.print(plain(line))
     raise typer.Exit(_EXITS.get(result.status, Exit.VALID_PLAN).value)
-
-
-def _check_output(job: Job, file: Path, output: Path) -> None:
-    job.check_output(output)
-    if os.path.isdir(output) or not os.access(output.parent, os.W_OK):  # noqa: PTH112 (Path.is_dir can raise)
-        raise InputError(f"{output}: cannot write it: it is a folder, or its folder is missing or read-only")
-    if file.suffix.lower() not in MODEL_SUFFIXES and os.path.realpath(output) == os.path.realpath(file):
-        raise InputError(f"{output}: the plan would replace the problem; choose another output")
 
 
 def _worth_saving(result: Result, output: Path) -> bool:

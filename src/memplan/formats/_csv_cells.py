@@ -49,17 +49,11 @@ def parse_names(cell: str) -> list[str]:
 
 
 def format_names(names: Iterable[str]) -> str:
-    return " ".join(name if _BARE_NAME.fullmatch(name) else _quoted(name) for name in names)
+    return " ".join(name if _BARE_NAME.fullmatch(name) else quoted(name) for name in names)
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return '"' + text.replace('"', '""') + '"'
-
-
-def unpadded(cell: str, source: str) -> str:
-    """``cell`` without the space around it, unless ``source``, the text of its row, has it in quotes."""
-    bare = cell.strip()
-    return cell if bare == cell or _quoted(cell) in source else bare
 
 
 def parse_gaps(cell: str, inclusive: bool) -> list[Gap]:

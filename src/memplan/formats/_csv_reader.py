@@ -6,7 +6,7 @@ from typing import Any
 
 from memplan.formats._csv_cells import parse_clearances, parse_gaps, parse_names, parse_number
 from memplan.formats._csv_header import BUFFER_COLUMNS, POOL_COLUMNS, check_unknown, headings, positions
-from memplan.formats._csv_table import Table, check_width, is_header, open_table
+from memplan.formats._csv_table import Table, is_header, open_table, wrong_width
 from memplan.formats._placements import sole_pool
 from memplan.model._buffer import Alias, Buffer
 from memplan.model._errors import InputError
@@ -63,7 +63,8 @@ def _read_top(table: Table, needed: str) -> tuple[list[Pool], list[str]]:
 
 
 def _pool(table: Table, cells: Sequence[str], header: Sequence[str]) -> Pool:
-    check_width(cells, header)
+    if len(cells) != len(header):
+        raise wrong_width(cells, header)
     given = {name: cells[at] for name, at in positions(header, POOL_COLUMNS).items() if cells[at].strip()}
     fields: dict[str, Any] = {
         name: cell.strip().lower() if name == "kind" else parse_number(cell, name)
@@ -115,13 +116,12 @@ class _BufferRows:
         return Buffer(name, size, self._lifetime(cells), **self._fields(cells))
 
     def _lifetime(self, cells: Sequence[str]) -> tuple[int, int] | None:
-        if self.lower < 0 or not (cells[self.lower].strip() or cells[self.upper].strip()):
+        if self.lower < 0:
             return None
-        lower, upper = (
-            parse_number(cells[self.lower], "lower"),
-            parse_number(cells[self.upper], self.upper_name),
-        )
-        return lower, upper + self.inclusive
+        lower, upper = cells[self.lower], cells[self.upper]
+        if not lower.strip() and not upper.strip():
+            return None
+        return parse_number(lower, "lower"), parse_number(upper, self.upper_name) + self.inclusive
 
     def _fields(self, cells: Sequence[str]) -> dict[str, Any]:
         fields = {

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
-from memplan.formats._csv_cells import unpadded
+from memplan.formats._csv_cells import quoted
 from memplan.formats._csv_header import headings
 from memplan.formats._input import as_text, check_values, read_bytes
 from memplan.model._checks import MAX_BUFFERS
@@ -53,20 +53,21 @@ class Table:
     def body(self, header: Sequence[str]) -> Iterator[list[str]]:
         """The remaining rows. Each must be as wide as ``header``, or its values may have shifted."""
         for cells in self._rows:
-            check_width(cells, header)
+            if len(cells) != len(header):
+                raise wrong_width(cells, header)
             yield cells
 
     def name(self, cell: str) -> str:
-        return unpadded(cell, "".join(self._source))
+        """``cell`` without the space around it, unless it is in quotes."""
+        bare = cell.strip()
+        return cell if bare == cell or quoted(cell) in "".join(self._source) else bare
 
 
-def check_width(cells: Sequence[str], header: Sequence[str]) -> None:
-    if len(cells) != len(header):
-        advice = "; is a number written like 1,024, or a name with a separator in it not in quotes?"
-        raise InputError(
-            f"the header has {len(header)} columns, but this row has {len(cells)}"
-            + (advice if len(cells) > len(header) else "")
-        )
+def wrong_width(cells: Sequence[str], header: Sequence[str]) -> InputError:
+    message = f"the header has {len(header)} columns, but this row has {len(cells)}"
+    if len(cells) > len(header):
+        message += "; is a number written like 1,024, or a name with a separator in it not in quotes?"
+    return InputError(message)
 
 
 def is_header(names: Sequence[str], needed: str) -> bool:

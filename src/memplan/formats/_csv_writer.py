@@ -1,7 +1,7 @@
 """Problems and plans to CSV. A problem that MiniMalloc can express gets MiniMalloc's columns alone."""
 
-import codecs
 import csv
+import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from operator import attrgetter
@@ -76,8 +76,8 @@ def _write(path: Path, problem: Problem, rows: Iterable[Iterable[object]]) -> No
     # Only quotes keep the space around a name, or a carriage return in it, and csv adds none for those.
     names = map(attrgetter("name"), chain(problem.buffers, problem.pools))
     bare = all(name.isprintable() and name == name.strip() for name in names)
+    quoting = csv.QUOTE_MINIMAL if bare else csv.QUOTE_NONNUMERIC
     with atomic_output(path) as file:
-        text = codecs.getwriter("utf-8")(file)
-        csv.writer(
-            text, lineterminator="\n", quoting=csv.QUOTE_MINIMAL if bare else csv.QUOTE_NONNUMERIC
-        ).writerows(rows)
+        text = io.TextIOWrapper(file, "utf-8", newline="")
+        csv.writer(text, lineterminator="\n", quoting=quoting).writerows(rows)
+        text.detach()

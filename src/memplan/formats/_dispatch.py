@@ -1,6 +1,8 @@
 """Choosing a reader or writer by a file's suffix. Each is imported when first used."""
 
-from collections.abc import Callable, Mapping
+import gc
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from inspect import signature
 from pathlib import Path
 from pkgutil import resolve_name
@@ -77,16 +79,23 @@ def write(
     """
     if result_or_plan is None:
         _call(PROBLEM_WRITERS, "write a problem to", path, problem, **options)
-        return
-    plan = result_or_plan.plan if isinstance(result_or_plan, Result) else result_or_plan
-    if plan is not None:
-        validate(problem, plan)
-    if isinstance(result_or_plan, Result) and keeps_results(path):
-        _call(RESULT_WRITERS, "write a result to", path, problem, result_or_plan, **options)
-    elif plan is None:
+    elif isinstance(result_or_plan, Result):
+        if result_or_plan.plan is not None:
+            validate(problem, result_or_plan.plan)
+        write_solved(path, problem, result_or_plan, **options)
+    else:
+        validate(problem, result_or_plan)
+        _call(PLAN_WRITERS, "write a plan to", path, problem, result_or_plan, **options)
+
+
+def write_solved(path: FilePath, problem: Problem, result: Result, **options: Any) -> None:
+    """Save a result whose plan has already been validated for this very problem."""
+    if keeps_results(path):
+        _call(RESULT_WRITERS, "write a result to", path, problem, result, **options)
+    elif result.plan is None:
         raise InputError(f"{path}: the result has no plan to write; only JSON can record that")
     else:
-        _call(PLAN_WRITERS, "write a plan to", path, problem, plan, **options)
+        _call(PLAN_WRITERS, "write a plan to", path, problem, result.plan, **options)
 
 
 def keeps_results(path: FilePath) -> bool:
@@ -105,9 +114,21 @@ def _entry(table: Mapping[str, str], action: str, path: Path) -> str:
     return table[path.suffix.lower()]
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A large file makes millions of objects and no cycles, which the collector would scan again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _call(table: Mapping[str, str], action: str, file: FilePath, /, *values: Any, **options: Any) -> Any:
     path = Path(file)
-    with naming(path):
+    with naming(path), _collector_paused():
         function: Callable[..., Any] = resolve_name(f"{__package__}.{_entry(table, action, path)}")
         try:
             signature(function).bind(path, *values, **options)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import msgspec
+
 from memplan.formats._json_records import PlanFile
 from memplan.formats._json_text import VERSION, convert, dump, encode, load
 from memplan.formats._output import atomic_output
@@ -77,7 +79,7 @@ def dump_result(
     }
     pools = {pool.name: encode(pool.name) for pool in problem.pools}
     lines = (
-        b'%s: {"pool": %s, "offset": %d}' % (encode(name), pools[pool], offset)
+        b'%s: {"pool": %s, "offset": %d}' % (msgspec.json.encode(name), pools[pool], offset)
         for name, (pool, offset) in plan.placements.items()
     )
     dump(file, head, "placements", "{}", lines)

@@ -1,0 +1,16 @@
+# Shared by the scripts in this folder.
+export PIP_DISABLE_PIP_VERSION_CHECK=1
+
+step() {
+    printf '\n== %s (%d s)\n' "$1" "$SECONDS"
+}
+
+# Runs the README's set-up line that holds the given text, so that the README cannot go stale.
+run_readme_command() {
+    local line
+    if ! line=$(grep '^python3 -m venv' README.md | grep -F "$1"); then
+        echo "README.md has no line that starts with 'python3 -m venv' and runs $1" >&2
+        return 1
+    fi
+    bash -exc "$line"
+}

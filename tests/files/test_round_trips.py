@@ -1,0 +1,101 @@
+import csv
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import memplan
+from memplan import Alias, Buffer, Gap, Kind, Plan, Pool, Problem
+
+reusing_files = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+AWKWARD = " ,;|\t\r\n\"'=@\\\0\x1b\x85\xa0\ufeffaé$<"
+names = st.text(st.sampled_from(AWKWARD), min_size=1, max_size=4) | st.sampled_from(
+    ["id", "size", "pool", "1"]
+)
+
+EVERY_FIELD = Problem(
+    [
+        Buffer("a", 1024, (0, 3), alignment=16, pools=["sram", "dram"], accesses=7),
+        Buffer("b", 512, conflicts=["a"], offset=0, pools=["dram"], kind="output"),
+        Buffer("c", 256, (2, 5), alias=Alias("a", 512)),
+        Buffer("d", 64, (5, 15), gaps=[Gap(9, 11), Gap(12, 14, (2, 13))]),
+        Buffer("e e", 64, (5, 6), clearances={"d": 16}),
+        Buffer("w", 100, kind="constant"),
+    ],
+    [Pool("sram", 2048, cost=0), Pool("dram", cost=2, base=3, access_cost=1), Pool("flash", kind="constant")],
+)
+
+
+@st.composite
+def buffers(draw, name, earlier, pools):
+    def maybe(strategy):
+        return draw(st.none() | strategy)
+
+    kind = draw(st.sampled_from(Kind))
+    start = draw(st.integers(-(2**62), 2**62))
+    lifetime = maybe(st.just((start, start + 9)))
+    gap = Gap(start + 1, start + 3, maybe(st.just((0, 0))))
+    others = st.sampled_from(earlier) if earlier else st.nothing()
+    return Buffer(
+        name,
+        draw(st.integers(0, 2**50)),
+        lifetime,
+        alignment=draw(st.integers(1, 64)),
+        conflicts=maybe(st.lists(others, min_size=1, max_size=3) if earlier else others) or (),
+        pools=maybe(st.lists(st.sampled_from(pools), min_size=1)),
+        offset=maybe(st.integers(0, 99)),
+        kind=kind,
+        alias=maybe(st.tuples(others, st.integers(-9, 9))),
+        gaps=[gap] if lifetime and kind not in ("constant", "state") and draw(st.booleans()) else [],
+        clearances=maybe(others.map(lambda other: {other: 3})),
+        accesses=draw(st.integers(0, 9)),
+    )
+
+
+@st.composite
+def problems(draw):
+    pool_names = draw(st.just(["main"]) | st.lists(names, min_size=1, max_size=3, unique=True))
+    pools = [Pool(name, draw(st.none() | st.integers(0, 99))) for name in pool_names]
+    ids = draw(st.lists(names, max_size=5, unique=True))
+    return Problem([draw(buffers(name, ids[:i], pool_names)) for i, name in enumerate(ids)], pools, name="p")
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".json"])
+@reusing_files
+@given(problem=problems())
+def test_every_problem_reads_back_equal(suffix, tmp_path, problem):
+    memplan.write(tmp_path / f"p{suffix}", problem)
+    assert memplan.read(tmp_path / f"p{suffix}") == problem
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".json"])
+@reusing_files
+@given(st.lists(names, unique=True, max_size=6), st.lists(names, unique=True, min_size=1, max_size=2))
+def test_a_plan_reads_back_with_the_same_names(suffix, tmp_path, ids, pools):
+    problem = Problem([Buffer(name, 1, (0, 1)) for name in ids], map(Pool, pools))
+    plan = Plan({name: (pools[i % len(pools)], i) for i, name in enumerate(ids)})
+    memplan.write(tmp_path / f"plan{suffix}", problem, plan)
+    assert memplan.read_plan(tmp_path / f"plan{suffix}", problem).placements == plan.placements
+
+
+def test_another_csv_reader_sees_the_same_names(tmp_path):
+    ids = ["=1+1", "a,b", ' "c"', "d\re"]
+    problem = Problem([Buffer(name, 0, (0, 1)) for name in ids])
+    memplan.write(tmp_path / "plan.csv", problem, Plan.from_offsets(problem, [0] * 4))
+    with (tmp_path / "plan.csv").open(newline="") as rows:
+        assert [row["id"] for row in csv.DictReader(rows)] == ids
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".json"])
+def test_files_of_version_1_stay_readable(suffix, samples):
+    problem = memplan.read(samples / f"problem_v1{suffix}")
+    assert (problem.buffers, problem.pools) == (EVERY_FIELD.buffers, EVERY_FIELD.pools)
+    plan = memplan.read_plan(samples / f"plan_v1{suffix}", problem)
+    memplan.validate(problem, plan)
+    assert memplan.objective(problem, plan) == 2 * 512 + 100
+
+
+def test_json_keeps_name_and_meta(samples, tmp_path):
+    memplan.write(tmp_path / "p.json", memplan.read(samples / "problem_v1.json"))
+    problem = memplan.read(tmp_path / "p.json")
+    assert (problem.name, problem.meta["origin"]) == ("every field", {"tool": "any", "runs": [1, 2.5]})
