@@ -20,7 +20,9 @@ def _breadth_order(intervals: Sequence[Interval]) -> list[int]:
         changes[each.start] += each.size
         changes[each.end] -= each.size
     turn_of_step = (-changes.cumsum()).argsort(kind="stable").argsort()
-    turns = {i: turn_of_step[each.start : each.end].min() for i, each in enumerate(intervals) if each.occupies}
+    turns = {
+        i: turn_of_step[each.start : each.end].min() for i, each in enumerate(intervals) if each.occupies
+    }
     return sorted(turns, key=lambda i: (turns[i], -intervals[i].size))
 
 

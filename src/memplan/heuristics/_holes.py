@@ -55,4 +55,6 @@ class Layout:
         bottoms = bottoms + -bottoms % alignment if alignment > 1 else bottoms
         lengths = tops - bottoms
         fitting = (lengths >= size).nonzero()[0]
-        return int(bottoms[fitting[lengths[fitting].argmin()]]) if len(fitting) else round_up(height, alignment)
+        return (
+            int(bottoms[fitting[lengths[fitting].argmin()]]) if len(fitting) else round_up(height, alignment)
+        )

@@ -41,7 +41,9 @@ def _best_hole(layout: Layout, index: int, alignment: int) -> int:
     aligned = bottoms + -bottoms % alignment
     fitting = (tops - aligned >= layout.intervals[index].size).nonzero()[0]
     best, score = round_up(height, alignment), math.inf
-    for bottom, start, top in zip(*(edge[fitting].tolist() for edge in (bottoms, aligned, tops)), strict=True):
+    for bottom, start, top in zip(
+        *(edge[fitting].tolist() for edge in (bottoms, aligned, tops)), strict=True
+    ):
         # The original compares a hole's aligned length, but remembers its raw one.
         if top - start < score:
             best, score = start, top - bottom

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from memplan.analysis._bounds import clique_bound
 from memplan.heuristics._tvm import UNPLACED, BufferInfos, Ints
 from memplan.model._checks import MAX_INT64, whole
 from memplan.model._errors import NoPlanError
@@ -26,8 +27,6 @@ def tvm_hill_climb(problem: Problem, target: int | None = None) -> Plan:
 def _memory_pressure(problem: Problem) -> int:
     if "memory_pressure" in problem.meta:
         return whole(problem.meta["memory_pressure"], "memory_pressure", 0, MAX_INT64)
-    from memplan.analysis._bounds import clique_bound
-
     # The bound is wanted in bytes, whatever the pools cost or hold.
     pools = [Pool(pool.name, kind=pool.kind) for pool in problem.pools]
     return clique_bound(Problem(problem.buffers, pools)).bound or 0

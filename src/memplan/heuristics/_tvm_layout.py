@@ -91,7 +91,7 @@ def _place(order: Ints, buffers: _Buffers, hints: Ints, pools: Ints, offsets: In
 def _first_fit(
     pending: NDArray[np.int32], count: int, size: int, offsets: Ints, ends: Ints
 ) -> tuple[int, int, int]:
-    """The lowest offset clear of the neighbours, in whatever order they come; their highest end; the passes."""
+    """The lowest offset clear of the neighbours, in any order; their highest end; the passes."""
     offset, highest, passes, before = 0, 0, 0, -1
     while count and offset != before:
         before, kept = offset, 0

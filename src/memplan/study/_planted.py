@@ -1,4 +1,4 @@
-"""Problems built around a known optimum, mostly by cutting a full rectangle of time and memory into pieces."""
+"""Problems built around a known optimum, mostly by cutting up a full rectangle of time and memory."""
 
 import heapq
 import math
@@ -49,7 +49,9 @@ def two_pools(count: int, random: Random) -> Problem:
     """Tilings of a free 256 KiB memory and of 768 KiB of a costly one, mixed together."""
     steps, fast = _steps(count), 256 * _KIB
     in_fast = max(1, count // 3)
-    pieces = _interlock(in_fast, fast, steps, random) + _interlock(count - in_fast, _MIB - fast, steps, random)
+    pieces = _interlock(in_fast, fast, steps, random) + _interlock(
+        count - in_fast, _MIB - fast, steps, random
+    )
     return _problem(pieces, _MIB - fast, random, [Pool("sram", fast, cost=0), Pool("dram")])
 
 
@@ -73,7 +75,9 @@ def above_load(count: int, random: Random) -> Problem:
     optimum = _KNOT_OPTIMUM * _KNOT_UNIT
     for buffer in rest:
         start, end = buffer.lifetime or (0, 0)
-        pieces.append(_Piece(buffer.size, start + _KNOT_STEPS * (start >= cut), end + _KNOT_STEPS * (end > cut)))
+        pieces.append(
+            _Piece(buffer.size, start + _KNOT_STEPS * (start >= cut), end + _KNOT_STEPS * (end > cut))
+        )
         # A buffer that lasts through the whole knot adds its size to what the knot needs.
         optimum += buffer.size * (start < cut < end)
     return _problem(pieces, optimum, random)

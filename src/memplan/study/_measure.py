@@ -1,0 +1,110 @@
+"""Running one planner on one problem, and judging what it returns."""
+
+import inspect
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, partial
+
+from memplan.analysis._validator import validate
+from memplan.heuristics._registry import Planner
+from memplan.heuristics._tvm_hill_climb import tvm_hill_climb
+from memplan.model._buffer import Buffer
+from memplan.model._errors import InvalidPlanError, NoPlanError, UnsupportedProblemError
+from memplan.model._plan import Plan, objective
+from memplan.model._problem import Problem
+from memplan.solver._solve import solve
+from memplan.study._rows import Outcome
+
+
+@dataclass(frozen=True)
+class Engine:
+    """One of memplan's own methods. Unlike a planner, it proves a bound and has a time limit."""
+
+    method: str
+    time_limit: float
+    workers: int | None
+
+
+@dataclass(frozen=True)
+class Measurement:
+    outcome: Outcome
+    seconds: float
+    message: str = ""
+    objective: int | None = None
+    bytes: int | None = None
+    lower_bound: int = 0
+
+
+def measure(problem: Problem, planner: Planner | Engine, seed: int) -> Measurement:
+    """Whatever goes wrong becomes an outcome, except Ctrl-C."""
+    if isinstance(planner, Engine):
+        return _measure_engine(problem, planner, seed)
+    return attempt(problem, _seeded(planner, seed))[0]
+
+
+def attempt(problem: Problem, planner: Planner) -> tuple[Measurement, Plan | None]:
+    prepare(planner)
+    started = time.perf_counter()
+    try:
+        plan: object = planner(problem)
+    except (Exception, SystemExit) as error:
+        return _failure(error, time.perf_counter() - started), None
+    seconds = time.perf_counter() - started
+    if not isinstance(plan, Plan):
+        return Measurement(Outcome.INVALID, seconds, f"it returned {type(plan).__name__}, not a Plan"), None
+    try:
+        validate(problem, plan)
+    except InvalidPlanError as fault:
+        return Measurement(Outcome.INVALID, seconds, str(fault)), plan
+    return Measurement(Outcome.VALID, seconds, "", objective(problem, plan), _bytes(problem, plan)), plan
+
+
+def _measure_engine(problem: Problem, engine: Engine, seed: int) -> Measurement:
+    started = time.perf_counter()
+    try:
+        result = solve(
+            problem, method=engine.method, time_limit=engine.time_limit, workers=engine.workers, seed=seed
+        )
+    except Exception as error:
+        return _failure(error, time.perf_counter() - started)
+    if result.interrupted:
+        raise KeyboardInterrupt
+    if result.plan is None:
+        return Measurement(Outcome.NO_PLAN, result.seconds, result.message, lower_bound=result.lower_bound)
+    size = _bytes(problem, result.plan)
+    return Measurement(Outcome.VALID, result.seconds, "", result.objective, size, result.lower_bound)
+
+
+def _failure(error: BaseException, seconds: float) -> Measurement:
+    if isinstance(error, UnsupportedProblemError):
+        return Measurement(Outcome.UNSUPPORTED, seconds, str(error))
+    if isinstance(error, NoPlanError):
+        return Measurement(Outcome.NO_PLAN, seconds, str(error))
+    return Measurement(Outcome.ERROR, seconds, f"{type(error).__name__}: {error}")
+
+
+def _seeded(planner: Planner, seed: int) -> Planner:
+    with suppress(ValueError):  # A compiled function may have no signature.
+        if "seed" in inspect.signature(planner).parameters:
+            return partial(planner, seed=seed)  # type: ignore[call-arg]
+    return planner
+
+
+def prepare(planner: Planner | Engine) -> None:
+    """Load a planner's compiled code, which is no part of its time."""
+    if planner is tvm_hill_climb:
+        _load_hill_climb()
+
+
+@cache
+def _load_hill_climb() -> None:
+    tvm_hill_climb(Problem([Buffer("a", 1, (0, 1))]), target=0)
+
+
+def _bytes(problem: Problem, plan: Plan) -> int:
+    sizes: dict[str, int] = {}
+    for buffer in problem.buffers:
+        pool, offset = plan.placements[buffer.name]
+        sizes[pool] = max(sizes.get(pool, 0), offset + buffer.size)
+    return sum(sizes.values())

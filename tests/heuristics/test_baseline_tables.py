@@ -1,0 +1,165 @@
+"""The offsets that each original gives in its own tests, or gave when it was run."""
+
+import pytest
+
+from memplan.heuristics._executorch import executorch
+from memplan.heuristics._intervals import Interval
+from memplan.heuristics._registry import PLANNERS
+from memplan.heuristics._tflite_arena import allocate
+from memplan.heuristics._tflite_micro import tflite_micro
+from memplan.model._buffer import Buffer
+from memplan.model._pool import Pool
+from memplan.model._problem import Problem
+
+CHAIN = [(16, 0, 1), (8, 1, 2), (64, 2, 3), (32, 3, 4), (8, 4, 5)]
+COMPLEX = [
+    (32, 0, 1),
+    (32, 1, 4),
+    (8, 2, 5),
+    (16, 3, 5),
+    (8, 4, 5),
+    (64, 5, 7),
+    (8, 6, 8),
+    (8, 7, 8),
+    (16, 8, 9),
+]
+
+
+def inclusive(rows, **options):
+    return Problem(Buffer(str(i), s, (first, last + 1), **options) for i, (s, first, last) in enumerate(rows))
+
+
+def from_events(text, aliases=None, **options):
+    """``+a:10`` claims 10 bytes for ``a``, and ``-a`` releases them."""
+    words = text.split()
+    releases = {word[1:]: step for step, word in enumerate(words) if word[0] == "-"}
+    claims = [(step, *word[1:].split(":")) for step, word in enumerate(words) if word[0] == "+"]
+    return Problem(
+        Buffer(
+            name,
+            int(size),
+            (step, releases.get(name, len(words))),
+            alias=(aliases or {}).get(name),
+            **options,
+        )
+        for step, name, size in claims
+    )
+
+
+def offsets(plan):
+    return [place.offset for place in plan.placements.values()]
+
+
+@pytest.mark.parametrize(
+    ("method", "events", "expected"),
+    [
+        ("onert-bump", "+0:10 +1:20 +2:30 -0", [0, 10, 30]),
+        (
+            "onert-first-fit",
+            "+0:10 +1:20 +2:30 -0 +3:20 +4:5 +5:10 +6:5 -2 +7:35 +8:10 -4 +9:10 +10:10",
+            [0, 10, 30, 60, 0, 80, 5, 90, 30, 40, 50],
+        ),
+        (
+            "onert-wic",
+            "+0:20 +1:5 -0 +2:10 -1 +3:10 -2 +4:10 -3 +5:20 -4 +6:20 -5 -7",
+            [0, 20, 0, 10, 20, 0, 20],
+        ),
+    ],
+)
+def test_onert(method, events, expected):
+    assert offsets(PLANNERS[method](from_events(events))) == expected
+
+
+def test_onert_first_fit_forgets_the_block_at_zero_after_an_empty_claim():
+    assert offsets(PLANNERS["onert-first-fit"](from_events("+a:10 +b:5 +z:0 +c:8 +d:8"))) == [0, 10, 0, 0, 15]
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ([(10, 0, 1), (20, 2, 3)], [0, 0]),
+        ([(10, 0, 1), (20, 1, 2), (30, 2, 3), (40, 3, 4), (50, 0, 1)], [50, 70, 40, 0, 0]),
+        ([(100, 0, 1), (50, 2, 3), (20, 1, 2)], [0, 0, 100]),
+        ([(10, 0, 1), (10, 0, 1)], [10, 0]),
+    ],
+)
+def test_tflite_micro(rows, expected):
+    assert offsets(tflite_micro(inclusive(rows), alignment=1)) == expected
+
+
+def test_tflite_micro_rounds_sizes_before_it_sorts_them():
+    assert offsets(PLANNERS["tflite-micro"](inclusive([(15, 0, 0), (3, 0, 0)]))) == [16, 0]
+
+
+def test_tflite_micro_works_round_offline_offsets():
+    problem = Problem([Buffer("a", 16, (0, 1), offset=16), Buffer("b", 32, (0, 1)), Buffer("c", 16, (0, 1))])
+    assert offsets(tflite_micro(problem)) == [16, 32, 0]
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        (
+            [(2047, 1, 3), (2047, 2, 5), (2047, 3, 6), (2047, 5, 6), (1023, 4, 6), (1023, 6, 6)],
+            [0, 2048, 4096, 0, 6144, 2048],
+        ),
+        ([(2047, 0, 4), (0, 1, 2), (1023, 1, 2), (2047, 3, 4)], [0, 0, 2048, 2048]),
+    ],
+)
+def test_tflite_arena_called_in_the_given_order(rows, expected):
+    intervals = [Interval(size, first, last + 1, 1, None, i) for i, (size, first, last) in enumerate(rows)]
+    assert allocate(intervals, range(len(rows)), alignment=32) == expected
+
+
+def test_tflite_arena_puts_whole_run_tensors_first():
+    assert offsets(PLANNERS["tflite-arena"](inclusive([(100, 1, 2), (1, 0, 3), (2, 0, 3)]))) == [128, 0, 64]
+
+
+def test_tflite_arena_lets_a_later_equal_hole_displace_a_padded_one():
+    # Once b and d have ended, the holes at 64 and 192 are equally long, but only the first follows padding.
+    rows = [(1, 0, 1), (64, 0, 0), (64, 0, 1), (64, 0, 0), (64, 0, 1), (64, 1, 1)]
+    intervals = [Interval(size, first, last + 1, 1, None, i) for i, (size, first, last) in enumerate(rows)]
+    assert allocate(intervals, range(6), alignment=64)[-1] == 192
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"), [(CHAIN, [0, 64, 0, 64, 0]), (COMPLEX, [32, 0, 96, 80, 64, 0, 80, 64, 0])]
+)
+def test_executorch(rows, expected):
+    assert offsets(PLANNERS["executorch"](inclusive(rows))) == expected
+
+
+def test_executorch_plans_each_pool_alone():
+    homes = ["1", "3", "1", "3", "1"]
+    buffers = [Buffer(str(i), 4, (i, i + 3), pools=[pool]) for i, pool in enumerate(homes)]
+    assert executorch(Problem(buffers, [Pool("1"), Pool("3")]), alignment=1).pool_sizes == {"1": 8, "3": 8}
+
+
+@pytest.mark.parametrize(
+    ("alignment", "events", "expected"),
+    [
+        (1, "+a:10 +b:30 +c:20 +d:40 -a -b -c -d", [90, 40, 70, 0]),
+        (20, "+a:10 +b:20 +c:50 -a +d:40 -b -c -d", [60, 100, 0, 60]),
+        (1, "+a:10 +b:20 +c:40 -a +d:30 +e:50 -b -c -d -e", [90, 120, 50, 90, 0]),
+    ],
+)
+def test_xla(alignment, events, expected):
+    assert offsets(PLANNERS["xla"](from_events(events, alignment=alignment))) == expected
+
+
+def test_xla_gives_colocated_buffers_one_offset():
+    assert offsets(PLANNERS["xla"](from_events("+a:40 -a +b:20 +c:40 -c -b", {"c": "a"}))) == [0, 40, 0]
+
+
+def test_xla_measures_duration_in_events_not_steps():
+    # The first lasts for more steps, but the second sees more claims and releases.
+    problem = inclusive([(8, 0, 50), (8, 50, 53), (1, 51, 51), (1, 52, 52)])
+    assert offsets(PLANNERS["xla"](problem))[:2] == [8, 0]
+
+
+@pytest.mark.parametrize(
+    ("rows", "blocks", "block_sizes"),
+    [(CHAIN, [0, 1, 0, 1, 0], [64, 32]), (COMPLEX, [0, 4, 2, 1, 3, 0, 2, 3, 1], [64, 16, 8, 8, 32])],
+)
+def test_greedy_by_breadth(rows, blocks, block_sizes):
+    assert offsets(PLANNERS["greedy-by-breadth"](inclusive(rows))) == [sum(block_sizes[:b]) for b in blocks]

@@ -1,0 +1,66 @@
+"""Against results recorded from a running TVM."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from memplan.analysis._validator import validate
+from memplan.heuristics._registry import PLANNERS
+from memplan.heuristics._tvm_hill_climb import tvm_hill_climb
+from memplan.model._buffer import Buffer
+from memplan.model._errors import InvalidPlanError, NoPlanError
+from memplan.model._pool import Pool
+from memplan.model._problem import Problem
+
+HERE = Path(__file__).parent
+CASES = json.loads((HERE / "tvm_golden.json").read_text())["cases"]
+MODELS = sorted((HERE.parents[1] / "instances/tvm").glob("*.json"))
+ALGORITHMS = ["greedy_by_size", "greedy_by_conflicts", "hill_climb"]
+
+
+def planner(algorithm):
+    return PLANNERS["tvm-" + algorithm.replace("_", "-")]
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def test_recorded_case(case, algorithm):
+    problem = Problem(
+        [Buffer(**buffer) for buffer in case["buffers"]],
+        [Pool(pool["name"], pool["size_hint"]) for pool in case["pools"]],
+        meta={"memory_pressure": case["memory_pressure"]},
+    )
+    recorded = case["results"][f"tvm_{algorithm}"]
+    if "error" in recorded:
+        with pytest.raises(NoPlanError, match="no pool with room for buffer"):
+            planner(algorithm)(problem)
+        return
+    plan = planner(algorithm)(problem)
+    assert {name: list(place) for name, place in plan.placements.items()} == recorded["placements"]
+    if recorded["faults"]:
+        with pytest.raises(InvalidPlanError):
+            validate(problem, plan)
+    else:
+        validate(problem, plan)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("path", MODELS, ids=lambda path: path.stem)
+def test_recorded_model(path, algorithm):
+    document = json.loads(path.read_text())
+    problem = Problem(Buffer(**buffer) for buffer in document["buffers"])
+    plan = planner(algorithm)(problem)
+    validate(problem, plan)
+    assert plan.pool_sizes["main"] == document["meta"]["reference"][f"tvm_{algorithm}"]
+
+
+def test_offsets_past_two_gibibytes_turn_negative():
+    problem = Problem(Buffer(name, 2**30 + 16, (0, 1)) for name in "abc")
+    assert planner("greedy_by_size")(problem).placements["a"].offset == 2**31 + 32 - 2**32
+
+
+def test_hill_climb_reports_the_endless_loop_of_the_original():
+    problem = Problem([Buffer("a", 10, conflicts=["b", "b"]), Buffer("b", 8, conflicts=["a", "a"])])
+    with pytest.raises(NoPlanError, match="loop for ever"):
+        tvm_hill_climb(problem, target=0)

@@ -1,0 +1,186 @@
+import csv
+import io
+import json
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+
+import memplan
+from memplan import Buffer, InputError, MemplanWarning, Plan, Pool, Problem
+from memplan.cli._app import main
+from memplan.study import PLANNERS, compare, generate
+
+INSTANCES = Path(__file__).parents[2] / "instances"
+HOLE = Problem([Buffer("x", 1, (0, 2)), Buffer("y", 1, (1, 3)), Buffer("z", 3, (2, 4))], name="hole")
+HOSTILE = "=1+1 [red]<script>alert(1)</script>\x1b[2J:smile:"
+
+
+def all_at_zero(problem):
+    return Plan.from_offsets(problem, [0] * len(problem.buffers))
+
+
+def forgetful(problem):
+    return Plan.from_offsets(problem, {"x": 0, "y": 1})
+
+
+def by_planner(comparison):
+    return {row.planner: row for row in comparison.rows}
+
+
+def run(*arguments):
+    with pytest.raises(SystemExit) as ended:
+        main([str(argument) for argument in arguments])
+    return ended.value.code
+
+
+def test_gaps_are_exact_once_the_optimum_is_proven():
+    comparison = compare(HOLE, ["onert-first-fit", "onert-wic"])
+    assert [(r.instance, r.planner, r.bytes, r.gap_low, r.gap_high) for r in comparison.rows] == [
+        ("hole", "auto", 4, 0, 0),
+        ("hole", "onert-first-fit", 5, 0.25, 0.25),
+        ("hole", "onert-wic", 4, 0, 0),
+    ]
+    assert [(line.planner, line.optimal) for line in comparison.summary()][-1] == ("onert-first-fit", 0)
+    assert "the optimum is 4" in str(comparison)
+
+
+def test_a_gap_is_a_range_while_the_optimum_is_unproven():
+    comparison = compare(generate("tiling", 400), "xla", time_limit=0.001)
+    row = by_planner(comparison)["xla"]
+    assert row.lower_bound == 2**20 < row.best == min(each.objective for each in comparison.rows)
+    assert row.gap_low == pytest.approx(row.objective / row.best - 1)
+    assert row.gap_high == pytest.approx(row.objective / 2**20 - 1)
+    assert f"{row.gap_low:.2%} to {row.gap_high:.2%}" in str(comparison)
+
+
+@pytest.mark.parametrize("planner", [all_at_zero, forgetful, lambda problem: None])
+def test_an_invalid_plan_is_shown_and_never_ranked(planner):
+    comparison = compare(HOLE, {"cheat": planner, "bump": "onert-bump"})
+    row = by_planner(comparison)["cheat"]
+    assert (row.outcome, row.objective, row.bytes, row.gap_high, row.best) == ("invalid", None, None, None, 4)
+    assert row.message in str(comparison)
+    last = comparison.summary()[-1]
+    assert (last.planner, last.invalid, last.optimal, last.mean_gap_high) == ("cheat", 1, 0, None)
+
+
+@pytest.mark.parametrize("planner", [all_at_zero, forgetful])
+def test_solve_neither_returns_an_invalid_plan_nor_starts_from_it(planner):
+    assert memplan.solve(HOLE, method=planner).plan is None
+    with pytest.warns(MemplanWarning):
+        assert memplan.solve(HOLE, warm_start=planner(HOLE)).objective == 4
+
+
+def test_each_way_of_failing_has_its_outcome():
+    planners = {"raises": lambda problem: 1 / 0, "gives up": "onert-first-fit", "refuses": "executorch"}
+    pinned = Problem([*HOLE.buffers, Buffer("pin", 1, (9, 10), offset=0)])
+    rows = compare({"tight": HOLE.with_capacity(4), "pinned": pinned}, planners).rows
+    outcomes = {(row.instance, row.planner): row.outcome for row in rows}
+    assert outcomes["tight", "raises"] == "error"
+    assert outcomes["tight", "gives up"] == "no-plan"
+    assert outcomes["pinned", "refuses"] == "unsupported"
+
+
+def test_an_infeasible_instance_says_why():
+    comparison = compare(HOLE.with_capacity(3), "xla")
+    assert {row.outcome for row in comparison.rows} == {"no-plan"}
+    assert "'z'" in by_planner(comparison)["auto"].message
+
+
+def test_a_planner_with_a_seed_parameter_gets_each_seed():
+    def lifted(problem, seed):
+        return Plan.from_offsets(problem, [seed, 3 + seed, seed])
+
+    rows = compare(HOLE, lifted, seeds=[0, 5]).rows
+    assert [(row.seed, row.bytes) for row in rows if row.planner == "lifted"] == [(0, 4), (5, 9)]
+
+
+def test_costs_set_the_objective_apart_from_the_bytes():
+    comparison = compare(Problem(HOLE.buffers, [Pool("dear", cost=10)]), "onert-bump")
+    assert [(row.objective, row.bytes) for row in comparison.rows] == [(40, 4), (50, 5)]
+    assert "objective" in str(comparison)
+
+
+def test_instances_and_planners_with_one_name_stay_apart(tmp_path):
+    paths = [tmp_path / "net.csv", tmp_path / "net.json"]
+    for path in paths:
+        memplan.write(path, HOLE)
+    rows = compare([*paths, HOLE, HOLE], [lambda p: PLANNERS["xla"](p), lambda p: all_at_zero(p)]).rows
+    assert len({(row.instance, row.planner) for row in rows}) == len(rows) == 4 * 3
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"planners": "tflite"}, "no method 'tflite'.*tflite-micro"),
+        ({"planners": "no_such_module:plan"}, "cannot load the planner"),
+        ({"planners": "math:pi"}, "not a function"),
+        ({"planners": {"auto": all_at_zero}}, "is taken"),
+        ({"problems": []}, "at least one problem"),
+        ({"problems": [3]}, "must be a Problem"),
+        ({"seeds": 3}, "range"),
+        ({"time_limit": 0}, "above 0"),
+        ({"problems": Problem([Buffer(n, 4, (0, 1), offset=0) for n in "ab"])}, "'a'.*'b'"),
+    ],
+)
+def test_bad_arguments_are_refused(options, complaint):
+    with pytest.raises(InputError, match=complaint):
+        compare(**{"problems": HOLE} | options)
+
+
+def test_the_data_frame_keeps_sizes_exact_beside_missing_ones():
+    pytest.importorskip("pandas")
+    huge = Problem([Buffer("a", 2**55 + 1, (0, 1))])
+    frame = compare(huge, "onert-wic").to_dataframe()
+    assert frame["bytes"][0] == 2**55 + 1
+    assert frame["bytes"].isna().tolist() == [False, True]
+    assert frame["outcome"].tolist() == ["valid", "unsupported"]
+
+
+def test_names_stay_text_in_every_form():
+    comparison = compare({HOSTILE: HOLE}, {HOSTILE: all_at_zero})
+    shown = HOSTILE.replace("\x1b", "\\x1b")
+    assert str(comparison).count(shown) == 3
+    row = list(csv.DictReader(io.StringIO(comparison.to_csv())))[-1]
+    assert row["instance"] == row["planner"] == "'" + HOSTILE
+
+    class Page(HTMLParser):
+        def handle_starttag(self, tag, attrs):
+            assert tag != "script"
+            assert not {"src", "href"} & dict(attrs).keys()
+
+        def handle_data(self, data):
+            texts.append(data.strip())
+
+    texts = []
+    Page().feed(comparison.to_html())
+    assert texts.count(shown) == 3
+
+
+def test_the_command_prints_and_writes_the_comparison(tmp_path, capfd):
+    table, report = tmp_path / "gaps.csv", tmp_path / "gaps.html"
+    assert run("compare", INSTANCES / "tvm/resnet50.json", "-o", table, "-o", report) == 0
+    printed = capfd.readouterr().out
+    assert "16,056,320  52.82%" in printed
+    assert "XLA needs lifetimes" in printed
+    assert len(table.read_text().splitlines()) == 1 + 12
+    assert "16,056,320" in report.read_text()
+
+
+def test_the_command_finds_a_planner_in_the_current_folder(tmp_path, monkeypatch, capfd):
+    (tmp_path / "noisy_planner.py").write_text(
+        "from memplan.study import PLANNERS\n"
+        "def plan(problem):\n    print('thinking')\n    return PLANNERS['onert-bump'](problem)\n"
+    )
+    memplan.write(tmp_path / "hole.csv", HOLE)
+    monkeypatch.chdir(tmp_path)
+    assert run("compare", "hole.csv", "--method", "noisy_planner:plan", "--json") == 0
+    assert [row["bytes"] for row in json.loads(capfd.readouterr().out)["rows"]] == [4, 5]
+
+
+@pytest.mark.parametrize("output", ["gaps.txt", "missing/gaps.csv", "hole.csv"])
+def test_a_bad_output_is_refused_before_any_run(tmp_path, capfd, output):
+    memplan.write(tmp_path / "hole.csv", HOLE)
+    assert run("compare", tmp_path / "hole.csv", "-o", tmp_path / output) == 2
+    assert capfd.readouterr().out == ""
+    assert memplan.read(tmp_path / "hole.csv").buffers == HOLE.buffers

@@ -1,0 +1,74 @@
+from pathlib import Path
+
+import pytest
+
+import memplan
+from memplan import Buffer, InputError, InvalidPlanError, NoPlanError, Plan, Problem
+from memplan.cli._app import main
+from memplan.study import PLANNERS, generate, shrink
+
+INSTANCES = Path(__file__).parents[2] / "instances"
+
+
+@pytest.mark.parametrize(
+    ("file", "method"),
+    [
+        ("torch/executorch_llama.csv", "executorch"),
+        ("synthetic/scattered_300.csv", "tflite-micro"),
+        ("synthetic/tiling_60.csv", "onert-first-fit"),
+        ("tvm/resnet50.json", "tvm-greedy-by-size"),
+    ],
+)
+def test_a_loss_shrinks_to_a_few_of_the_buffers(file, method):
+    problem = memplan.read(INSTANCES / file)
+    example = shrink(problem, method, time_limit=120)
+    small = example.problem
+    assert len(small.buffers) <= 6
+    assert {b.name for b in small.buffers} < {b.name for b in problem.buffers}
+    assert PLANNERS[method](small) == example.plan
+    memplan.validate(small, example.better)
+    assert memplan.objective(small, example.better) < memplan.objective(small, example.plan)
+
+
+def test_an_invalid_plan_shrinks_to_the_pair_that_overlaps():
+    example = shrink(generate("scattered", 50), lambda p: Plan.from_offsets(p, [0] * len(p.buffers)))
+    assert len(example.problem.buffers) == 2
+    with pytest.raises(InvalidPlanError):
+        memplan.validate(example.problem, example.plan)
+
+
+def test_giving_up_shrinks_to_its_cause():
+    def fussy(problem):
+        if {"b3", "b30"} <= {b.name for b in problem.buffers}:
+            raise NoPlanError("not those two")
+        return PLANNERS["xla"](problem)
+
+    example = shrink(generate("scattered", 50), fussy)
+    assert ([b.name for b in example.problem.buffers], example.plan) == (["b3", "b30"], None)
+
+
+def test_ties_to_dropped_buffers_are_cut():
+    buffers = [
+        Buffer("base", 64, (0, 2)),
+        Buffer("view", 64, (1, 3), alias="base"),
+        Buffer("next", 64, (2, 9), clearances={"view": 32}, gaps=[(4, 5)]),
+    ]
+    assert len(shrink(Problem(buffers), "bump").problem.buffers) == 2
+
+
+@pytest.mark.parametrize(
+    ("method", "complaint"),
+    [("tvm-hill-climb", "does not lose"), ("xla", "needs lifetimes"), ("auto", "heuristic")],
+)
+def test_there_must_be_a_loss_to_shrink(method, complaint):
+    with pytest.raises(InputError, match=complaint):
+        shrink(memplan.read(INSTANCES / "tvm/mobilenet_v1.json"), method)
+
+
+def test_the_command_saves_a_problem_on_which_the_planner_loses(tmp_path, capsys):
+    source, small = INSTANCES / "torch/executorch_vit.csv", tmp_path / "small.json"
+    with pytest.raises(SystemExit, match="0"):
+        main(["shrink", str(source), "--method", "executorch", "-o", str(small)])
+    problem = memplan.read(small)
+    assert f"{len(problem.buffers)} of 167 buffers" in capsys.readouterr().out
+    assert memplan.solve(problem, method="executorch").objective > memplan.solve(problem).objective
