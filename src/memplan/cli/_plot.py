@@ -1,0 +1,125 @@
+"""``memplan plot``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, cast
+
+import typer
+
+from memplan.cli._console import out, plain
+from memplan.cli._job import Job
+from memplan.cli._live import live_progress
+from memplan.cli._model import ModelOptions
+from memplan.cli._open import open_job, takes_model_options
+from memplan.cli._options import Capacity, Method, Seed, TimeLimit, Workers
+from memplan.formats._input import naming
+from memplan.formats._output import atomic_output, write_text
+from memplan.model._errors import InputError, InvalidPlanError, NoPlanError
+from memplan.model._extras import require
+from memplan.model._names import distinct
+from memplan.model._result import Result, Status
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_SUFFIXES = (".png", ".svg", ".html")
+# Names stay searchable text in an SVG, and the same picture gives the same bytes.
+_SAVE_SETTINGS: dict[Any, str] = {"svg.fonttype": "none", "svg.hashsalt": "memplan"}
+
+
+class View(StrEnum):
+    MAP = "map"
+    GRAPH = "graph"
+    PROGRESS = "progress"
+
+
+@takes_model_options(without=["verify"])
+def plot(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A problem or a model.")],
+    plan: Annotated[
+        Path | None, typer.Argument(metavar="[PLAN]", help="The plan to draw. Without one, FILE is solved.")
+    ] = None,
+    *,
+    output: Annotated[
+        Path,
+        typer.Option("-o", "--output", metavar="PICTURE", help="A .png, .svg or interactive .html file."),
+    ],
+    view: Annotated[
+        View, typer.Option(help="The memory map, the interference graph, or plan and bound over time.")
+    ] = View.MAP,
+    pool: Annotated[str | None, typer.Option(metavar="NAME", help="Map only this pool.")] = None,
+    beside: Annotated[
+        str | None, typer.Option(metavar="M", help="Also map this method's plan, on the left.")
+    ] = None,
+    method: Method = "auto",
+    time_limit: TimeLimit = 10.0,
+    workers: Workers = None,
+    seed: Seed = 0,
+    capacity: Capacity = None,
+    model: ModelOptions,
+) -> None:
+    """Draw a plan's memory map, the interference graph, or the progress of a solve."""
+    from memplan.solver._solve import solve
+    from memplan.study import plot as pictures
+
+    _check_request(output, view, plan, pool, beside)
+    job = open_job(file, model, capacity)
+    solver = partial(solve, method=method, time_limit=time_limit, workers=workers, seed=seed)
+    if view is View.GRAPH:
+        with naming(file):
+            ax = pictures.interference(job.problem)
+        _save(ax, output)
+    elif view is View.PROGRESS:
+        _save(pictures.progress(_solved(job, file, solver)), output)
+    else:
+        drawn = job.read_plan(plan) if plan else _solved(job, file, solver)
+        if beside:
+            other = _solved(Job(job.problem), file, partial(solver, method=beside))
+            titles = distinct([_title(beside), plan.name if plan else _title(method)])
+            _save(pictures.side_by_side(job.problem, {titles[0]: other, titles[1]: drawn}, pool=pool), output)
+        elif output.suffix.lower() == ".html":
+            write_text(output, pictures.interactive_map(job.problem, drawn, pool=pool))
+        else:
+            _save(pictures.memory_map(job.problem, drawn, pool=pool), output)
+    out.print(f"Wrote {plain(str(output))}", soft_wrap=True)
+
+
+def _check_request(output: Path, view: View, plan: Path | None, pool: str | None, beside: str | None) -> None:
+    """Refuse what cannot be drawn before any time goes into solving."""
+    suffix = output.suffix.lower()
+    if suffix not in _SUFFIXES:
+        raise InputError(f"{output}: a picture's name must end in {', '.join(_SUFFIXES)}")
+    if view is not View.MAP and (plan or pool or beside):
+        raise InputError(f"PLAN, --pool and --beside are for the memory map, not for --view {view}")
+    if suffix != ".html":
+        require("matplotlib", extra="plot").use("agg")
+    elif view is not View.MAP or beside:
+        raise InputError(f"{output}: an HTML page holds one plan's memory map; use .png or .svg")
+
+
+def _title(method: str) -> str:
+    return "memplan" if method == "auto" else method
+
+
+def _solved(job: Job, file: Path, solver: Callable[..., Result]) -> Result:
+    with live_progress() as progress, naming(file):
+        result = job.solve(partial(solver, progress=progress))
+    if result.plan is None:
+        # These two set the exit status that `memplan solve` would.
+        error = InvalidPlanError if result.status is Status.INFEASIBLE else NoPlanError
+        raise error(f"{file}: there is no plan to draw. {result.message}")
+    return result
+
+
+def _save(ax: Axes, path: Path) -> None:
+    from matplotlib import pyplot
+
+    figure = cast("Figure", ax.figure)
+    with atomic_output(path) as file, pyplot.rc_context(_SAVE_SETTINGS):
+        figure.savefig(file, format=path.suffix.lower()[1:], dpi=150, metadata={"Date": None})
+    pyplot.close(figure)

@@ -1,0 +1,153 @@
+"""Memory maps drawn with Matplotlib."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from memplan.model._errors import InputError
+from memplan.model._plan import Plan
+from memplan.model._problem import Problem
+from memplan.model._result import Result
+from memplan.study.plot._axes import AS_TEXT, add_legend, axes_or_new, label_in_bytes, split, tidy
+from memplan.study.plot._columns import Columns
+from memplan.study.plot._layout import PoolMap, lay_out
+from memplan.study.plot._style import BOUND, INK, MUTED, Role, colour, shortened
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+
+_MOST_OUTLINED = 1500
+_MOST_AS_VECTORS = 5000
+_LEGEND_ENTRY_POINTS = 72, 12
+_NAME_POINTS = 7.5
+_POINTS_PER_CHARACTER = 0.68 * _NAME_POINTS
+
+
+def memory_map(
+    problem: Problem, plan: Plan | Result, *, pool: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """Draw each buffer as a box, offset against time, with the load curve, the bound and the peak's buffers.
+
+    Conflicts that are listed and have no time are drawn as columns of cliques. ``ax`` is split into a panel
+    for each pool in use, unless ``pool`` names one. A Result shows its proven bound, a Plan the clique bound.
+    Raises InvalidPlanError if the plan is not valid.
+    """
+    return side_by_side(problem, {problem.name: plan}, pool=pool, ax=ax)
+
+
+def side_by_side(
+    problem: Problem, plans: Mapping[str, Plan | Result], *, pool: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """Draw the memory maps of ``plans``, given by title, next to each other and to one scale."""
+    if not isinstance(plans, Mapping) or not plans:
+        raise InputError("plans must map titles to plans, such as {'mine': plan, 'optimal': result}")
+    columns, maps = lay_out(problem, plans.values(), pool)
+    rows = list(zip(*maps, strict=True))
+    ax = axes_or_new(ax, 6 + 3 * len(plans), 1.8 + 2.7 * len(rows))
+    panels = split(ax, len(rows), len(plans))
+    legend: dict[str, Artist] = {}
+    for row, row_panels in zip(rows, panels, strict=True):
+        for title, pool_map, panel in zip(plans, row, row_panels, strict=True):
+            tidy(panel, _heading(problem, title, pool_map))
+            legend |= _draw_boxes(panel, pool_map) | _draw_lines(panel, pool_map, columns)
+    headroom = _add_legend_inside(panels[0][0], legend)
+    for row, row_panels in zip(rows, panels, strict=True):
+        height = max(pool_map.height for pool_map in row) * (headroom if row is rows[0] else 1.03)
+        for pool_map, panel in zip(row, row_panels, strict=True):
+            _scale(panel, columns, height)
+            _write_names(panel, problem, pool_map)
+    for panel in panels[-1]:
+        panel.set_xlabel(columns.title.replace("; ", ";\n"))
+    return ax
+
+
+def _heading(problem: Problem, title: str, pool_map: PoolMap) -> str:
+    pool_name = pool_map.pool.name if len(problem.pools) > 1 else ""
+    names = ", ".join(shortened(part, 32) for part in (title, pool_name) if part)
+    return f"{names}: {pool_map.caption}" if names else pool_map.caption
+
+
+def _size_in_points(ax: Axes) -> tuple[float, float]:
+    return ax.bbox.width * 72 / ax.figure.dpi, ax.bbox.height * 72 / ax.figure.dpi
+
+
+def _add_legend_inside(ax: Axes, entries: dict[str, Artist]) -> float:
+    """Put the legend along the top, where no layout can cut it off. Returns the factor that makes room."""
+    width, height = _size_in_points(ax)
+    across = max(int(width // _LEGEND_ENTRY_POINTS[0]), 1)
+    spacing = {"borderaxespad": 0.1, "columnspacing": 1.2, "handlelength": 1.5, "handletextpad": 0.5}
+    add_legend(ax, entries, loc="upper left", ncols=across, **spacing)
+    taken = math.ceil(len(entries) / across) * _LEGEND_ENTRY_POINTS[1] + 8
+    return 1 / max(1 - taken / height, 0.5)
+
+
+def _scale(ax: Axes, columns: Columns, height: float) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    ax.set(xlim=(0, columns.count), ylim=(0, height))
+    label_in_bytes(ax, "offset")
+    longest = len(columns.label(columns.first_clique))
+    ax.xaxis.set_major_locator(MaxNLocator("auto" if longest < 7 else 3, integer=True, steps=[1, 2, 5, 10]))
+    ax.xaxis.set_major_formatter(lambda edge, _: columns.label(round(edge)))
+
+
+def _draw_boxes(ax: Axes, pool_map: PoolMap) -> dict[str, Artist]:
+    from matplotlib.collections import PolyCollection
+    from matplotlib.patches import Patch
+
+    boxes = pool_map.boxes.astype(float)
+    fills = [colour(role, owner) for role, owner in zip(pool_map.roles, pool_map.owners, strict=True)]
+    outlined = len(boxes) <= _MOST_OUTLINED
+    collection = PolyCollection(
+        list(boxes[:, [[0, 2], [1, 2], [1, 3], [0, 3]]]),
+        facecolors=fills,
+        edgecolors=INK if outlined else fills,
+        linewidths=min(0.6, 6 / max(len(boxes), 1) ** 0.6) if outlined else 0.15,
+        rasterized=len(boxes) > _MOST_AS_VECTORS,
+    )
+    ax.add_collection(collection, autolim=False)
+    return {role: Patch(color=colour(role, 0)) for role in Role if role in pool_map.roles}
+
+
+def _draw_lines(ax: Axes, pool_map: PoolMap, columns: Columns) -> dict[str, Artist]:
+    load = np.append(pool_map.load, pool_map.load[-1])
+    width = 1.3 if columns.count < 300 else 0.7
+    lines: dict[str, Artist] = {
+        "bytes in use": ax.plot(load, drawstyle="steps-post", color=INK, linewidth=width)[0],
+        "lower bound": ax.axhline(float(pool_map.bound), color=BOUND, linestyle="--", linewidth=1.2),
+    }
+    capacity = pool_map.pool.capacity
+    if capacity is not None and capacity <= pool_map.height:
+        lines["capacity"] = ax.axhline(float(capacity), color=INK, linestyle=":", linewidth=1.2)
+    if columns.stamps and columns.first_clique < columns.count:
+        ax.axvline(columns.first_clique, color=MUTED, linewidth=2)
+    return lines
+
+
+def _write_names(ax: Axes, problem: Problem, pool_map: PoolMap) -> None:
+    """Name each buffer in its first box with room, unless a later box covers that spot."""
+    boxes = pool_map.boxes.astype(float)
+    left, right, bottom, top = boxes.T
+    points = np.divide(_size_in_points(ax), (ax.get_xlim()[1], ax.get_ylim()[1]))
+    characters = (right - left) * points[0] // _POINTS_PER_CHARACTER
+    named = set()
+    for box in np.flatnonzero((characters >= 1) & ((top - bottom) * points[1] > 1.4 * _NAME_POINTS)):
+        name = problem.buffers[pool_map.owners[box]].name
+        if name in named or characters[box] < min(len(name), 8):
+            continue
+        x, y = (left[box] + right[box]) / 2, (bottom[box] + top[box]) / 2
+        text = shortened(name, min(int(characters[box]), 40))
+        reach = len(text) * _POINTS_PER_CHARACTER / points[0] / 2, _NAME_POINTS / points[1] / 2
+        covers = (
+            (left < x + reach[0]) & (x - reach[0] < right) & (bottom < y + reach[1]) & (y - reach[1] < top)
+        )
+        if not covers[box + 1 :].any():
+            named.add(name)
+            ax.text(
+                x, y, text, ha="center", va="center", size=_NAME_POINTS, color=INK, clip_on=True, **AS_TEXT
+            )

@@ -1,0 +1,70 @@
+"""Performance profiles, after Dolan and Moré."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from memplan.model._errors import InputError
+from memplan.study.plot._axes import add_legend, axes_or_new, tidy
+from memplan.study.plot._style import shortened
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+
+    from memplan.study import Comparison, Row
+
+_DASHES = ("-", "--", "-.", ":")
+
+
+def performance_profile(comparison: Comparison | Iterable[Row], *, ax: Axes | None = None) -> Axes:
+    """Draw, for each planner, the share of its runs that end within a given gap of the best plan found.
+
+    Higher is better. A run with no valid plan is within no gap, so its planner's curve ends below 100%.
+    Instances on which no planner found a plan are left out.
+    """
+    gaps = _gaps_by_planner(getattr(comparison, "rows", comparison))
+    widest = max((gap for runs in gaps.values() for gap in runs if np.isfinite(gap)), default=0)
+    right = max(1.25 * widest, 0.01)
+    ax = axes_or_new(ax, 9, 4.5)
+    lines: dict[str, Artist] = {}
+    for number, (planner, runs) in enumerate(gaps.items()):
+        edges = np.unique([0, right, *filter(np.isfinite, runs)])
+        shares = np.searchsorted(np.sort(runs), edges, side="right") / len(runs)
+        dashes = _DASHES[number % len(_DASHES)]
+        lines[shortened(planner, 200)] = ax.step(edges, shares, dashes, where="post", c=f"C{number}")[0]
+    tidy(ax, "Performance profile")
+    ax.set(xlabel="gap to the best plan found", ylabel="runs within that gap", ylim=(-0.02, 1.02))
+    _scale_gaps(ax, right)
+    ax.yaxis.set_major_formatter("{x:.0%}")
+    ax.grid(alpha=0.25)
+    add_legend(ax, lines, loc="upper left", bbox_to_anchor=(1.01, 1), handlelength=3)
+    return ax
+
+
+def _gaps_by_planner(rows: Iterable[Row]) -> dict[str, list[float]]:
+    """The gap of each run, with the best planner first."""
+    gaps = defaultdict(list)
+    for row in rows:
+        if row.best is not None:
+            gaps[row.planner].append(np.inf if row.gap_low is None else row.gap_low)
+    if not gaps:
+        raise InputError("no run of the comparison found a valid plan, so there is no profile to draw")
+    return dict(sorted(gaps.items(), key=lambda item: -np.mean(1 / (1 + np.array(item[1])))))
+
+
+def _scale_gaps(ax: Axes, right: float) -> None:
+    """Logarithmic above 1%, since one planner may waste a percent and another a hundred times the memory."""
+    from matplotlib.ticker import NullLocator, SymmetricalLogLocator
+
+    ax.set_xscale("symlog", linthresh=0.01, linscale=0.4)
+    ax.set_xlim(0, right)
+    ax.xaxis.set_major_locator(
+        SymmetricalLogLocator(linthresh=0.01, base=10, subs=[1, 2, 5] if right < 5 else [1])
+    )
+    ax.xaxis.set_minor_locator(NullLocator())
+    ax.xaxis.set_major_formatter("{x:,.0%}")

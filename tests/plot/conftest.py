@@ -1,0 +1,46 @@
+import pytest
+
+from memplan import Buffer, Plan, Pool, Problem
+
+
+@pytest.fixture
+def pyplot():
+    pytest.importorskip("matplotlib").use("agg")
+    from matplotlib import pyplot
+
+    yield pyplot
+    pyplot.close("all")
+
+
+@pytest.fixture
+def awkward_names():
+    return [
+        "$x^$ and $\\bad$",
+        "</script><script>window.ran=1</script>",
+        "<!--<script>",
+        "_a&b\x00",
+        "${data}",
+    ]
+
+
+@pytest.fixture
+def awkward(awkward_names):
+    """A problem in which every name looks like markup, and a plan that stacks its buffers."""
+    buffers = [Buffer(name, 16, (0, 2), pools=[awkward_names[0]]) for name in awkward_names]
+    pools = [Pool(name) for name in awkward_names[:2]]
+    problem = Problem(buffers, pools, name=awkward_names[1])
+    return problem, Plan.from_offsets(problem, range(0, 80, 16))
+
+
+@pytest.fixture
+def three():
+    """A problem whose optimum is 64 bytes, its optimal plan, and first fit's, of 80."""
+    problem = Problem([Buffer("x", 16, (0, 2)), Buffer("y", 16, (1, 3)), Buffer("z", 48, (2, 4))])
+    return problem, Plan.from_offsets(problem, [0, 48, 0]), Plan.from_offsets(problem, [0, 16, 32])
+
+
+@pytest.fixture
+def two_pools():
+    pools = [Pool("sram", 64), Pool("dram"), Pool("unused")]
+    problem = Problem([Buffer("hot", 64, (0, 2)), Buffer("cold", 2**20, (1, 3))], pools)
+    return problem, Plan.from_offsets(problem, [0, 0], {"cold": "dram"})
