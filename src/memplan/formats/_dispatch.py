@@ -42,7 +42,6 @@ PLAN_WRITERS = {
     ".json": "_json_plan:write_plan",
     ".h": "_c_source:write_plan",
     ".c": "_c_source:write_plan",
-    ".tflite": "_tflite:write_plan",
 }
 # (path, problem, result) -> None, for the formats that keep a result's status and evidence too.
 RESULT_WRITERS = {
@@ -116,7 +115,7 @@ def _entry(table: Mapping[str, str], action: str, path: Path) -> str:
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """A large file makes millions of objects and no cycles, which the collector would scan again and again."""
+    """A large file makes millions of objects and no cycles, which the collector would scan many times."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -40,7 +40,7 @@ class GraphBuilder:
     def call(
         self, kind: str, inputs: Sequence[str], type: Type, name: str | None = None, **options: Any
     ) -> str:
-        """Add an operator and its result, both called ``name``. ``options`` are those of :class:`Operator`."""
+        """Add an operator and its result, both called ``name``, with ``options`` of :class:`Operator`."""
         name = name or self._fresh(kind)
         operator = Operator(name, kind, inputs, [name], **options)
         for operand in operator.inputs:

@@ -1,4 +1,4 @@
-"""Conflicts that hold under every schedule which keeps the dependencies, however many operators run at once."""
+"""Conflicts that cover every schedule which keeps the dependencies, with any number of operators at once."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ class PartialOrder:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._main = main = graph._lowered.main
-        self._before = ancestors(predecessors(main))
+        self._direct = predecessors(main)
         self._users: dict[str, int] = defaultdict(int)
         self._makers: dict[str, int] = {}
         inner: dict[Scope, set[str]] = {}
@@ -31,12 +31,11 @@ class PartialOrder:
 
     def sharing(self, rules: Rules) -> Sharing:
         sharing = Sharing()
-        sharing.add(self._main, Groups(self._graph, self._main, rules), self._before)
+        sharing.add(self._main, Groups(self._graph, self._main, rules), ancestors(self._direct))
         return sharing
 
     def conflicts(self, names: Sequence[str]) -> dict[str, list[str]]:
         """For each buffer, the earlier ones of ``names`` that some schedule has live together with it."""
-        everything = (1 << len(names)) - 1
         made_after = self._made_after(names)
         outputs = set(self._main.outputs)
         # For each buffer, those that are only made once all its users have finished.
@@ -48,20 +47,19 @@ class PartialOrder:
             followers.append(mask)
         conflicts: dict[str, list[str]] = {}
         for rank, name in enumerate(names):
-            earlier = members(everything >> len(names) - rank & ~followers[rank])
+            earlier = members(((1 << rank) - 1) & ~followers[rank])
             conflicts[name] = [names[other] for other in earlier if not followers[other] >> rank & 1]
         return conflicts
 
     def _made_after(self, names: Sequence[str]) -> list[int]:
         """Per step, a mask of the buffers made only after it; last, those made by any step."""
-        masks = [0] * (len(self._before) + 1)
+        masks = [0] * (len(self._direct) + 1)
         made = masks.copy()
         for rank, name in enumerate(names):
             if name in self._makers:
                 made[self._makers[name]] |= 1 << rank
-        direct = predecessors(self._main)
-        for index in reversed(range(len(direct))):
-            for earlier in (*members(direct[index]), -1):
+        for index in reversed(range(len(self._direct))):
+            for earlier in (*members(self._direct[index]), -1):
                 masks[earlier] |= masks[index] | made[index]
         return masks
 

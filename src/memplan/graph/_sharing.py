@@ -77,7 +77,7 @@ class Groups:
                 yield Offer(output, source, clearance, min(size - clearance, self.sizes[source]))
 
     def _is_spare(self, step: Step, source: str, safe: set[str]) -> bool:
-        """Whether ``source`` is no result of the scope, and the step reads its bytes only as ``safe`` operands."""
+        """Whether ``source`` is no result of the scope, and the step reads it only as ``safe`` operands."""
         if not self.sizes.get(source) or self.group[source] in self.kept or source in step.changes:
             return False
         others = [name for name in step.operator.inputs if name not in safe or name not in self.sizes]

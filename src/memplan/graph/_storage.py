@@ -50,7 +50,7 @@ class Storage:
         return [leaf for name in names for leaf, _ in leaves(name, self.type_of(name))]
 
     def holders(self, names: Iterable[str]) -> list[str]:
-        """The blocks that hold these values. Aliases must be known to form no cycle."""
+        """The blocks that hold these values."""
         return [self._holder(leaf) for leaf in self.leaves(names)]
 
     def _holder(self, leaf: str) -> str:
@@ -58,6 +58,8 @@ class Storage:
         while leaf in self._sources:
             path.append(leaf)
             leaf = self._sources[leaf]
+            if len(path) > len(self._sources):
+                raise InputError(f"{leaf!r} is an alias of itself")
         self._sources.update(dict.fromkeys(path, leaf))
         return leaf
 

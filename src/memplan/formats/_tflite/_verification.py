@@ -1,0 +1,123 @@
+"""Comparing a planned model with its original in the real interpreter."""
+
+import os
+import pickle
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+
+from memplan.formats._tflite._lowering import MAX_HEAD
+from memplan.formats._tflite._model import TfliteModel
+from memplan.formats._tflite._trial import Observation, Tap, Trial
+from memplan.model._checks import listed, whole
+from memplan.model._errors import InputError, InvalidPlanError
+from memplan.model._extras import require
+
+# The same work in a planned model takes as long; far more than that is a hang.
+_SLOWER_IS_HUNG, _START_UP_SECONDS = 5, 5
+_MOST_LOG_LINES = 4
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What the interpreter showed on the host. Each pair is the original's bytes, then the planned model's.
+
+    ``arena`` is the smallest whole arena with which it starts. ``tensors`` inner tensors were compared
+    besides the outputs. Equal results say little unless they changed from one invocation to the next:
+    ``varying_tensors`` did, and ``outputs_vary`` says whether the outputs did.
+    """
+
+    head: tuple[int, int]
+    tail: tuple[int, int]
+    arena: tuple[int, int]
+    invocations: int
+    tensors: int
+    varying_tensors: int
+    outputs_vary: bool
+
+
+class _RunError(Exception):
+    """The interpreter refused the model, crashed or ran out of time."""
+
+
+def require_interpreter() -> None:
+    require("tflite_micro", extra="verify")
+
+
+def verify(original: TfliteModel, planned: bytes, invocations: int, time_limit: float) -> Verification:
+    """Raises :class:`InvalidPlanError` unless both give the same bits in every output and inner tensor."""
+    require_interpreter()
+    trial, names = make_trial(original, whole(invocations, "invocations", 1, 1_000_000))
+    started = time.monotonic()
+    try:
+        before = _run(trial, time_limit)
+    except _RunError as error:
+        raise InputError(
+            f"it cannot be verified, as the original fails in the interpreter: {error}"
+        ) from None
+    patience = min(time_limit, _SLOWER_IS_HUNG * (time.monotonic() - started) + _START_UP_SECONDS)
+    try:
+        after = _run(trial._replace(model=planned), patience)
+    except _RunError as error:
+        raise InvalidPlanError(f"the planned model fails in the interpreter: {error}") from None
+    compare(before, after, names, list(original.graph.outputs))
+    return Verification(
+        head=(before.head, after.head),
+        tail=(before.tail, after.tail),
+        arena=(before.smallest_arena, after.smallest_arena),
+        invocations=invocations,
+        tensors=len(names),
+        varying_tensors=sum(len(set(digests)) > 1 for digests in zip(*before.taps, strict=True)),
+        outputs_vary=any(row != before.outputs[0] for row in before.outputs),
+    )
+
+
+def make_trial(model: TfliteModel, invocations: int) -> tuple[Trial, list[str]]:
+    """The trial of a model, and the names of the tensors that it taps: all that an operator makes."""
+    graph, bodies = model.graph, model.contents.bodies
+    blocks = iter(graph._storage.blocks.items())
+    taps = {}
+    for number, body in enumerate(bodies):
+        own = [next(blocks) for _ in body.tensors]
+        for tensor in (tensor for node in body.nodes for tensor in node.outputs):
+            name, block = own[tensor]
+            if block.planned:
+                taps[name] = Tap(number, tensor, block.size)
+    scratch = sum(sum(operator.scratch) for operator in graph._all_operators)
+    room = 2**20 + 4 * (scratch + sum(block.size + 512 for block in graph._storage.blocks.values()))
+    inputs, outputs = len(bodies[0].inputs), len(bodies[0].outputs)
+    trial = Trial(model.contents.data, inputs, outputs, list(taps.values()), min(room, MAX_HEAD), invocations)
+    return trial, list(taps)
+
+
+def compare(before: Observation, after: Observation, tensors: list[str], outputs: list[str]) -> None:
+    for what, names, expected, seen in (
+        ("tensors", tensors, before.taps, after.taps),
+        ("outputs", outputs, before.outputs, after.outputs),
+    ):
+        for invocation, rows in enumerate(zip(expected, seen, strict=True), start=1):
+            if wrong := [name for name, ours, theirs in zip(names, *rows, strict=True) if ours != theirs]:
+                raise InvalidPlanError(
+                    f"the planned model differs from the original at invocation {invocation}, "
+                    f"in the {what} {listed(wrong, 3)}"
+                )
+
+
+def _run(trial: Trial, time_limit: float) -> Observation:
+    try:
+        child = subprocess.run(
+            [sys.executable, "-P", "-m", f"{__package__}._interpreter"],
+            input=pickle.dumps(trial),
+            capture_output=True,
+            timeout=time_limit,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+        )
+    except subprocess.TimeoutExpired:
+        raise _RunError(f"it did not finish within {time_limit:.0f} s") from None
+    if child.returncode:
+        lines = [line.strip() for line in child.stderr.decode(errors="replace").splitlines() if line.strip()]
+        crash = [f"it crashed with signal {-child.returncode}"] if child.returncode < 0 else []
+        raise _RunError("; ".join([*lines[-_MOST_LOG_LINES:], *crash]))
+    observation: Observation = pickle.loads(child.stdout)
+    return observation

@@ -1,0 +1,31 @@
+"""Where a model's peak is, and how low the flags that were not given could bring it."""
+
+from memplan.graph._graph import Graph
+from memplan.graph._liveness import Timeline
+from memplan.graph._loads import peak_load
+from memplan.graph._reorder import STATES, reorder
+from memplan.graph._sharing import Rules
+from memplan.graph._solving import GraphResult
+
+FLAGS = ("reorder", "in-place", "overlap")
+# A glance must not cost as much as the search that it advertises.
+_GLANCE = STATES // 10
+
+
+def peak_operator(found: GraphResult) -> str | None:
+    """None if the peak is before the first operator, or is not at one step."""
+    steps = [peak.step for peak in found.result.peaks if peak.step is not None and peak.step >= 0]
+    operator = Timeline(found.graph).running[steps[0]] if steps else None
+    return operator.name if operator else None
+
+
+def prospects(graph: Graph, given: set[str]) -> dict[tuple[str, ...], int]:
+    """The peak load with each missing flag added, and with all of them. Offsets may not reach it."""
+    missing = tuple(flag for flag in FLAGS if flag not in given)
+    additions = [*((flag,) for flag in missing), missing] if missing else []
+    return {added: _least_load(graph, given.union(added)) for added in dict.fromkeys(additions)}
+
+
+def _least_load(graph: Graph, flags: set[str]) -> int:
+    rules = Rules("in-place" in flags, "overlap" in flags)
+    return peak_load(reorder(graph, rules, states=_GLANCE).graph if "reorder" in flags else graph, rules)
