@@ -30,7 +30,7 @@ UNTIDY = {
     "exponent": TIDY.replace("1024", "1.024E+03"),
     "hexadecimal": TIDY.replace("1024", "0x400"),
     "plus": TIDY.replace("1024", "+1024"),
-    "empty optional cells": "id,lower,upper,size,alignment,hint,gaps,offset\na,0,2,1024,,-1,,\nb,1,3,8,1,5,,\n",
+    "empty cells": "id,lower,upper,size,alignment,hint,gaps,offset\na,0,2,1024,,-1,,\nb,1,3,8,1,5,,\n",
 }
 
 FAULTY = [
@@ -63,6 +63,7 @@ FAULTY = [
     ("id,size,conflicts\na,1,z", "unknown buffer 'z'"),
     ("id,size,conflicts,clearances\na,1,,a=1 a=2", "row 2: .* each name once"),
     ("pool,capacity\nsram\n" + HEADER, "row 2: the header has 2 columns"),
+    ("a,0,2,1\n" + HEADER + "z,0,2,1", "row 2: the buffer 'a' is above the header"),
     ("a,0,2,1\n", "no line is a header"),
     ("", "the file is empty"),
     (HEADER.encode() + "é,0,2,1".encode("latin-1"), "not UTF-8"),

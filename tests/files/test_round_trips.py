@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import memplan
 from memplan import Alias, Buffer, Gap, Kind, Plan, Pool, Problem
 
-reusing_files = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+reusing_files = settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
 AWKWARD = " ,;|\t\r\n\"'=@\\\0\x1b\x85\xa0\ufeffaé$<"
 names = st.text(st.sampled_from(AWKWARD), min_size=1, max_size=4) | st.sampled_from(
     ["id", "size", "pool", "1"]

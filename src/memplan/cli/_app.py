@@ -1,6 +1,9 @@
 """The ``memplan`` command: its subcommands, and how faults become messages and exit statuses."""
 
+import io
 import logging
+import sys
+import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -48,6 +51,8 @@ def _root(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _plain_notices():
             app(arguments, prog_name="memplan")
@@ -59,6 +64,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail(error, Exit.BAD_INPUT)
     except MemoryError:
         _fail("there is not enough memory for this input", Exit.BAD_INPUT)
+    except Exception:
+        # Python's own status for this is 1, which a script would take for a proof that nothing fits.
+        traceback.print_exc()
+        _fail("that was a bug, in memplan or in a planner given to it", Exit.CRASHED)
 
 
 def _fail(message: object, status: Exit) -> NoReturn:

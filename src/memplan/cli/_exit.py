@@ -8,3 +8,4 @@ class Exit(IntEnum):
     REJECTED = 1  # Proven not to fit, or a check found a fault.
     BAD_INPUT = 2
     NO_PLAN = 3
+    CRASHED = 70  # EX_SOFTWARE in sysexits.h.

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Collection
 from functools import partial, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 from memplan.cli._job import Job
 from memplan.cli._model import MODEL_SUFFIXES, ModelOptions, open_model
@@ -12,6 +12,7 @@ from memplan.formats._dispatch import read
 from memplan.formats._input import naming
 from memplan.model._errors import InputError
 
+_Command = Callable[..., None]
 _FLAGS = inspect.signature(ModelOptions, eval_str=True).parameters
 
 
@@ -29,7 +30,11 @@ def open_job(path: Path, model: ModelOptions, capacity: int | None = None) -> Jo
     return job
 
 
-def takes_model_options(command: Callable[..., None] | None = None, *, without: Collection[str] = ()) -> Any:
+@overload
+def takes_model_options(command: _Command) -> _Command: ...
+@overload
+def takes_model_options(*, without: Collection[str]) -> Callable[[_Command], _Command]: ...
+def takes_model_options(command: _Command | None = None, *, without: Collection[str] = ()) -> Any:
     """Show typer a command's parameter ``model`` as one flag for each field of :class:`ModelOptions`."""
     if command is None:
         return partial(takes_model_options, without=without)

@@ -17,7 +17,9 @@ TimeLimit = Annotated[
 ]
 Workers = Annotated[
     int | None,
-    typer.Option("--workers", metavar="N", min=1, show_default="all cores", help="Threads to solve with."),
+    typer.Option(
+        "--workers", metavar="N", min=1, show_default="cores, up to 8", help="Threads to solve with."
+    ),
 ]
 Seed = Annotated[int, typer.Option("--seed", metavar="N", min=0, help="Seed of every random choice.")]
 Method = Annotated[

@@ -69,11 +69,19 @@ def solve(
             output, [output.suffix.lower()], [] if file.suffix.lower() in MODEL_SUFFIXES else [file]
         )
     start = job.read_plan(warm_start) if warm_start else None
-    limits = {"time_limit": time_limit, "work_limit": work_limit, "just_fit": just_fit, "workers": workers}
     with live_progress() as progress, naming(file):
-        result = job.solve(
-            partial(solve_problem, method=method, seed=seed, warm_start=start, progress=progress, **limits)
+        solver = partial(
+            solve_problem,
+            method=method,
+            time_limit=time_limit,
+            workers=workers,
+            seed=seed,
+            just_fit=just_fit,
+            warm_start=start,
+            progress=progress,
+            work_limit=work_limit,
         )
+        result = job.solve(solver)
     report = job.report(result)
     saved = output if output and _worth_saving(result, output) else None
     if saved:
@@ -81,7 +89,9 @@ def solve(
     first_fit = _first_fit(job.problem, result)
     if as_json:
         _print_json(
-            job.problem, result, {"first_fit": first_fit, "output": saved and str(saved), **report.data}
+            job.problem,
+            result,
+            {"first_fit": first_fit, "output": saved and plain(str(saved)), **report.data},
         )
     else:
         print_lines([*_lines(job.problem, result, first_fit), *_output_lines(output, saved)])

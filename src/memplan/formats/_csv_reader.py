@@ -6,7 +6,7 @@ from typing import Any
 
 from memplan.formats._csv_cells import parse_clearances, parse_gaps, parse_names, parse_number
 from memplan.formats._csv_header import BUFFER_COLUMNS, POOL_COLUMNS, check_unknown, headings, positions
-from memplan.formats._csv_table import Table, is_header, open_table, wrong_width
+from memplan.formats._csv_table import MAX_COLUMNS, Table, is_header, open_table, wrong_width
 from memplan.formats._placements import sole_pool
 from memplan.model._buffer import Alias, Buffer
 from memplan.model._errors import InputError
@@ -48,18 +48,30 @@ def read_plan(path: Path, problem: Problem) -> Plan:
 
 def _read_top(table: Table, needed: str) -> tuple[list[Pool], list[str]]:
     """Pass over any titles to the buffers' header. Returns the table of pools on the way, and that header."""
-    pools = []
+    pools: list[Pool] = []
     pool_header: list[str] = []
+    titles: list[list[str]] = []
     for cells in table:
-        names = headings(cells)
+        names = headings(cells[:MAX_COLUMNS])
         if is_header(names, needed):
+            _check_no_data(titles, names, needed)
             return pools, names
         if pool_header:
             pools.append(_pool(table, cells, pool_header))
         elif names[0] == "pool":
             pool_header = names
             check_unknown(pool_header, POOL_COLUMNS)
+        else:
+            titles.append(cells)
     raise InputError("a quote that opens above the header swallows it")
+
+
+def _check_no_data(titles: Sequence[Sequence[str]], header: Sequence[str], needed: str) -> None:
+    """Sorting a file's lines moves its header down, and the buffers above it would be lost as titles."""
+    for cells in titles:
+        if len(cells) == len(header) and cells[header.index(needed)].strip().isdigit():
+            name = cells[header.index("id")]
+            raise InputError(f"the buffer {name!r} is above the header; move the header to the top")
 
 
 def _pool(table: Table, cells: Sequence[str], header: Sequence[str]) -> Pool:

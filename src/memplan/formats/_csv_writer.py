@@ -76,8 +76,10 @@ def _write(path: Path, problem: Problem, rows: Iterable[Iterable[object]]) -> No
     # Only quotes keep the space around a name, or a carriage return in it, and csv adds none for those.
     names = map(attrgetter("name"), chain(problem.buffers, problem.pools))
     bare = all(name.isprintable() and name == name.strip() for name in names)
-    quoting = csv.QUOTE_MINIMAL if bare else csv.QUOTE_NONNUMERIC
     with atomic_output(path) as file:
         text = io.TextIOWrapper(file, "utf-8", newline="")
-        csv.writer(text, lineterminator="\n", quoting=quoting).writerows(rows)
+        writer = csv.writer(
+            text, lineterminator="\n", quoting=csv.QUOTE_MINIMAL if bare else csv.QUOTE_NONNUMERIC
+        )
+        writer.writerows(rows)
         text.detach()
