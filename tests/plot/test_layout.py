@@ -125,6 +125,12 @@ def test_bytes_shared_through_a_clearance_count_once():
     assert pool_map.load.tolist() == [10]
 
 
+def test_a_buffer_in_a_gap_is_not_at_the_peak():
+    problem = Problem([Buffer("idle", 1, (0, 3), gaps=[(1, 2)]), Buffer("busy", 8, (1, 2))])
+    _, pool_map = map_of(problem, Plan.from_offsets(problem, [0, 0]))
+    assert dict(zip(pool_map.owners, pool_map.roles, strict=True)) == {0: "buffer", 1: "at the peak"}
+
+
 def test_a_result_shows_its_proven_bound_in_bytes():
     ring = [Buffer(f"b{k}", 1, conflicts=[f"b{(k + 1) % 5}"], accesses=1) for k in range(5)]
     problem = Problem(ring, [Pool("main", cost=10, access_cost=2)])

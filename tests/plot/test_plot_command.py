@@ -46,6 +46,14 @@ def test_flags_choose_what_is_drawn(run, pyplot, arguments, title):
     assert title in ElementTree.parse("picture.svg").getroot().itertext()
 
 
+def test_a_model_file_can_be_drawn(run, tmp_path):
+    onnx = pytest.importorskip("onnx")
+    text = '<ir_version: 8, opset_import: ["" : 17]> net (float[n] x) => (float[n] y) { y = Relu(x) }'
+    onnx.save(onnx.parser.parse_model(text), "net.onnx")
+    assert run("net.onnx --dim n=16 --in-place -o map.html") == (0, "")
+    assert "64 bytes, at the bound" in (tmp_path / "map.html").read_text()
+
+
 def test_the_same_plan_gives_the_same_svg(run, tmp_path, pyplot):
     for name in "ab":
         run(f"three.csv wasteful.json -o {name}.svg")

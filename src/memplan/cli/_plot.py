@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
-from memplan.cli._console import out, plain
+from memplan.cli._console import out
 from memplan.cli._job import Job
 from memplan.cli._live import live_progress
 from memplan.cli._model import ModelOptions
@@ -22,6 +22,7 @@ from memplan.model._errors import InputError, InvalidPlanError, NoPlanError
 from memplan.model._extras import require
 from memplan.model._names import distinct
 from memplan.model._result import Result, Status
+from memplan.model._text import plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,7 +43,7 @@ class View(StrEnum):
 def plot(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A problem or a model.")],
     plan: Annotated[
-        Path | None, typer.Argument(metavar="[PLAN]", help="The plan to draw. Without one, FILE is solved.")
+        Path | None, typer.Argument(metavar="PLAN", help="The plan to draw. Without one, FILE is solved.")
     ] = None,
     *,
     output: Annotated[

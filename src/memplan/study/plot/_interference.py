@@ -17,6 +17,7 @@ from memplan.model._buffer import Buffer
 from memplan.model._problem import Problem
 from memplan.study.plot._axes import AS_TEXT, add_legend, axes_or_new, tidy
 from memplan.study.plot._columns import columns_for
+from memplan.study.plot._layout import holders_of
 from memplan.study.plot._style import INK, MUTED, SHADES, Role, shortened
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ def _heaviest_clique(instance: Instance) -> tuple[set[str], int]:
     """Pools do not change who conflicts, so the buffers are weighed as if they all lay in the first."""
     zeros = np.zeros(instance.units.count, np.int64)
     for peak in peaks_of(instance, Layout(zeros, zeros)):
-        return set(peak.buffers), peak.load
+        return holders_of(instance.problem, peak), peak.load
     return set(), 0
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from memplan.analysis._arrays import Ints
+from memplan.analysis._conflicts import windows_of
 from memplan.analysis._peaks import peaks
 from memplan.analysis._validator import validate
 from memplan.model._buffer import ALWAYS_LIVE, Buffer
@@ -109,7 +110,7 @@ def _pool_map(problem: Problem, plan: Plan, columns: Columns, pool: Pool, peak: 
     rows = [(left, right, offsets[i] + low, offsets[i] + high) for i, left, right, low, high in pieces]
     boxes = np.array(rows, np.int64).reshape(-1, 4)
     owners = [piece[0] for piece in pieces]
-    at_peak = set(peak.buffers)
+    at_peak = holders_of(problem, peak)
     return PoolMap(
         pool,
         size=max((offset + buffers[i].size for i, offset in offsets.items()), default=0),
@@ -119,6 +120,14 @@ def _pool_map(problem: Problem, plan: Plan, columns: Columns, pool: Pool, peak: 
         roles=[_role(buffers[i], at_peak) for i in owners],
         load=_bytes_in_use(boxes, columns.count),
     )
+
+
+def holders_of(problem: Problem, peak: Peak) -> set[str]:
+    """The peak's buffers, less those that hold nothing at its step because of a gap."""
+    if (step := peak.step) is None:
+        return set(peak.buffers)
+    buffers = (problem.buffers[problem._positions[name]] for name in peak.buffers)
+    return {b.name for b in buffers if any(window.start <= step < window.end for window in windows_of(b))}
 
 
 def _role(buffer: Buffer, at_peak: set[str]) -> Role:

@@ -21,10 +21,12 @@ if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
 
+_MOST_CURVE_STEPS = 600
 _MOST_OUTLINED = 1500
 _MOST_AS_VECTORS = 5000
 _LEGEND_ENTRY_POINTS = 72, 12
 _NAME_POINTS = 7.5
+_NAME_STYLE = AS_TEXT | {"ha": "center", "va": "center", "size": _NAME_POINTS, "color": INK, "clip_on": True}
 _POINTS_PER_CHARACTER = 0.68 * _NAME_POINTS
 
 
@@ -89,10 +91,11 @@ def _add_legend_inside(ax: Axes, entries: dict[str, Artist]) -> float:
 def _scale(ax: Axes, columns: Columns, height: float) -> None:
     from matplotlib.ticker import MaxNLocator
 
-    ax.set(xlim=(0, columns.count), ylim=(0, height))
+    # The margin keeps a peak in the last column in sight.
+    ax.set(xlim=(0, 1.01 * columns.count), ylim=(0, height))
     label_in_bytes(ax, "offset")
-    longest = len(columns.label(columns.first_clique))
-    ax.xaxis.set_major_locator(MaxNLocator("auto" if longest < 7 else 3, integer=True, steps=[1, 2, 5, 10]))
+    room = _size_in_points(ax)[0] // (6.5 * len(columns.label(columns.first_clique)) + 15)
+    ax.xaxis.set_major_locator(MaxNLocator(int(np.clip(room, 1, 8)), integer=True, steps=[1, 2, 5, 10]))
     ax.xaxis.set_major_formatter(lambda edge, _: columns.label(round(edge)))
 
 
@@ -115,10 +118,13 @@ def _draw_boxes(ax: Axes, pool_map: PoolMap) -> dict[str, Artist]:
 
 
 def _draw_lines(ax: Axes, pool_map: PoolMap, columns: Columns) -> dict[str, Artist]:
-    load = np.append(pool_map.load, pool_map.load[-1])
+    # Columns too thin to tell apart are drawn as their highest, or the curve would black out the map.
+    edges = np.arange(0, columns.count, math.ceil(columns.count / _MOST_CURVE_STEPS))
+    load = np.maximum.reduceat(pool_map.load, edges)
+    curve = np.append(edges, columns.count), np.append(load, load[-1])
     width = 1.3 if columns.count < 300 else 0.7
     lines: dict[str, Artist] = {
-        "bytes in use": ax.plot(load, drawstyle="steps-post", color=INK, linewidth=width)[0],
+        "bytes in use": ax.plot(*curve, drawstyle="steps-post", color=INK, linewidth=width)[0],
         "lower bound": ax.axhline(float(pool_map.bound), color=BOUND, linestyle="--", linewidth=1.2),
     }
     capacity = pool_map.pool.capacity
@@ -148,6 +154,6 @@ def _write_names(ax: Axes, problem: Problem, pool_map: PoolMap) -> None:
         )
         if not covers[box + 1 :].any():
             named.add(name)
-            ax.text(
-                x, y, text, ha="center", va="center", size=_NAME_POINTS, color=INK, clip_on=True, **AS_TEXT
-            )
+            # The backing hides the load curve where it would run through the name.
+            backing = {"color": colour(pool_map.roles[box], pool_map.owners[box]), "pad": 0, "linewidth": 0}
+            ax.text(x, y, text, bbox=backing, **_NAME_STYLE)

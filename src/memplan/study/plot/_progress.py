@@ -26,7 +26,7 @@ def progress(result: Result, *, ax: Axes | None = None) -> Axes:
     plans = [float("nan" if point.objective is None else point.objective) for point in history]
     # A bound of 0 only means that none was known yet, and would flatten the rest.
     bounds = [float(point.lower_bound or ("nan" if result.lower_bound else 0)) for point in history]
-    ax = axes_or_new(ax, 7.5, 4)
+    ax = axes_or_new(ax, 8.5, 4)
     ax.fill_between(seconds, bounds, plans, step="post", color=SHADES[Role.PLAIN][3], alpha=0.5, linewidth=0)
     lines: dict[str, Artist] = {
         "best plan": ax.step(seconds, plans, "o-", where="post", color=_PLAN, markersize=3)[0],
@@ -37,5 +37,5 @@ def progress(result: Result, *, ax: Axes | None = None) -> Axes:
     ax.set(xlabel="seconds", ylabel="objective", xlim=(0, None))
     ax.locator_params("y", integer=True, min_n_ticks=1)
     ax.yaxis.set_major_formatter("{x:,.0f}")
-    add_legend(ax, lines, loc="upper right")
+    add_legend(ax, lines, loc="upper left", bbox_to_anchor=(1.01, 1))
     return ax

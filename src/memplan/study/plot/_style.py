@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from memplan.model._text import plain
+
 INK = "#1f2933"
 BOUND = "#c1121f"
 MUTED = "#7b8794"
@@ -32,6 +34,6 @@ def colour(role: Role, position: int) -> str:
 
 def shortened(name: str, most: int) -> str:
     """``name`` on one line of at most ``most`` characters, with none that XML forbids."""
-    text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in name)
+    text = plain(name)
     # Generated names tend to differ at the end.
     return text if len(text) <= most else f"{text[: most // 3]}…{text[most // 3 + 1 - most :]}"
