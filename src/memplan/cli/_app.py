@@ -15,13 +15,14 @@ from rich.text import Text
 from memplan import __version__
 from memplan.cli._check import check
 from memplan.cli._compare import compare
-from memplan.cli._console import err, plain
+from memplan.cli._console import err
 from memplan.cli._exit import Exit
 from memplan.cli._generate import generate
 from memplan.cli._plot import plot
 from memplan.cli._shrink import shrink
 from memplan.cli._solve import solve
 from memplan.model._errors import InvalidPlanError, MemplanError, NoPlanError
+from memplan.model._text import plain
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(solve)

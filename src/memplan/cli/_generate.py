@@ -5,10 +5,11 @@ from typing import Annotated
 
 import typer
 
-from memplan.cli._console import out, plain
+from memplan.cli._console import out
 from memplan.cli._destination import check_destination
 from memplan.cli._options import Seed
 from memplan.formats._dispatch import PROBLEM_WRITERS, write
+from memplan.model._text import plain
 
 _FAMILIES = (
     "tiling, loose, guillotine, pinwheel, two_pools, above_load, scattered, aligned, parallel or trace."

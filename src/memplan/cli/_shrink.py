@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
-from memplan.cli._console import out, plain
+from memplan.cli._console import out
 from memplan.cli._destination import check_destination
 from memplan.cli._model import ModelOptions
 from memplan.cli._open import open_job, takes_model_options
@@ -16,6 +16,7 @@ from memplan.formats._input import naming
 from memplan.model._buffer import Buffer
 from memplan.model._plan import Plan
 from memplan.model._problem import Problem
+from memplan.model._text import plain
 
 
 @takes_model_options(without=["verify", "reorder"])

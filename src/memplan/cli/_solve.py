@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from memplan.cli._console import out, plain
+from memplan.cli._console import out
 from memplan.cli._destination import check_destination
 from memplan.cli._exit import Exit
 from memplan.cli._live import live_progress
@@ -22,6 +22,7 @@ from memplan.formats._input import naming
 from memplan.model._errors import UnsupportedProblemError
 from memplan.model._problem import Problem
 from memplan.model._result import Result, Status
+from memplan.model._text import plain
 from memplan.solver._solve import solve as solve_problem
 
 _EXITS = {Status.INFEASIBLE: Exit.REJECTED, Status.UNKNOWN: Exit.NO_PLAN}

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator
 
 from rich.text import Text
 
-from memplan.cli._console import out, plain
+from memplan.cli._console import out
 from memplan.formats._placements import pool_sizes
 from memplan.model._plan import Plan
 from memplan.model._problem import Problem
 from memplan.model._result import relative_gap
+from memplan.model._text import plain
 
 Line = tuple[str, str]
 
