@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import ModelProto, NodeProto, numpy_helper
+from onnx import ModelProto, NodeProto, helper, numpy_helper
 
 from memplan.formats._onnx._file import load_data
 from memplan.formats._onnx._protos import (
@@ -21,14 +21,14 @@ from memplan.formats._onnx._protos import (
 )
 from memplan.model._errors import InputError
 
-RANDOM = frozenset(
+_RANDOM = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
 
 
 def is_random(node: NodeProto) -> bool:
     in_training = standard_kind(node) == "Dropout" and any(node.input[2:])
-    return in_training or standard_kind(node) in RANDOM
+    return in_training or standard_kind(node) in _RANDOM
 
 
 def is_pure(node: NodeProto) -> bool:
@@ -77,8 +77,14 @@ class Constants:
             load_data(tensor, self._folder)
         what = f"cannot compute the constant {', '.join(map(repr, node.output))} ({node.op_type})"
         with failing_as(what), warnings.catch_warnings(action="ignore"):
-            evaluator = ReferenceEvaluator(node, opsets={node.domain: self._opset, "": self._opset})
             outputs = [name for name in node.output if name]
+            # Given a bare node, the evaluator would ignore the opset and use its newest.
+            ends = (
+                [helper.make_empty_tensor_value_info(name) for name in side] for side in (inputs, outputs)
+            )
+            graph = helper.make_graph([node], "constant", *ends)
+            graph.node[0].domain = ""
+            evaluator = ReferenceEvaluator(graph, opsets={"": self._opset})
             return dict(zip(outputs, map(np.asarray, evaluator.run(outputs, dict(inputs))), strict=True))
 
     def read(self, name: str) -> NDArray[Any]:

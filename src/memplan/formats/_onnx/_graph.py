@@ -53,11 +53,10 @@ class _Builder:
 
     def _operator(self, node: NodeProto) -> Operator:
         name = next(self._operator_names)
-        calls = []
-        for attribute, graph in subgraphs(node):
-            calls.append(f"{name}/{attribute}")
+        calls = distinct(f"{name}/{attribute}" for attribute, _ in subgraphs(node))
+        for call, (_, graph) in zip(calls, subgraphs(node), strict=True):
             repeats = standard_kind(node) != "If"
-            self.inner.append(self.subgraph(graph, calls[-1], f"an input of the body of {name!r}", repeats))
+            self.inner.append(self.subgraph(graph, call, f"an input of the body of {name!r}", repeats))
         outputs = [
             output
             for position, output in enumerate(node.output)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,10 @@ def infer_types(model: ModelProto, constants: Constants, dims: Dims) -> Types:
 
 def _inferred(draft: ModelProto) -> ModelProto:
     with failing_as("shape inference failed"):
-        return shape_inference.infer_shapes(draft, strict_mode=True, data_prop=True)
+        # Data propagation saves rounds, but rejects sound arithmetic on integer tensors of rank above 1.
+        with suppress(shape_inference.InferenceError):
+            return shape_inference.infer_shapes(draft, strict_mode=True, data_prop=True)
+        return shape_inference.infer_shapes(draft, strict_mode=True)
 
 
 def _is_small(tensor: TensorProto) -> bool:
