@@ -11,6 +11,7 @@ from memplan.formats._tflite._model import TfliteModel
 from memplan.formats._tflite._verification import Verification
 from memplan.integrations.models._outlook import FLAGS, peak_operator, prospects
 from memplan.integrations.models._planned import PlannedModel
+from memplan.model._checks import listed
 
 KERNEL_CAVEAT = "such sharing is verified for TFLite Micro's reference kernels only"
 
@@ -86,6 +87,8 @@ def _verification_lines(found: Verification, predicted: int) -> Iterator[Line]:
         f"outputs and {found.tensors:,} inner tensors are bit-identical over {found.invocations} invocations "
         f"({found.varying_tensors:,} of those tensors varied, {outputs})",
     )
+    if found.skipped:
+        yield "", f"not compared, as their kernel may leave part of them unwritten: {listed(found.skipped)}"
     yield "real head", "{:,} before, {:,} after".format(*found.head)
     if found.head[1] != predicted:
         yield "", f"not the planned {predicted:,}: the host's kernels ask for other scratch than was assumed"

@@ -13,6 +13,9 @@ from memplan.graph._types import Type
 from memplan.model._checks import MAX_ALIGNMENT, labels, whole
 from memplan.model._errors import InputError
 
+# Sets of operators are bit masks, whose memory grows with the square of their number.
+MAX_OPERATORS = 50_000
+
 _set = object.__setattr__
 
 
@@ -34,11 +37,14 @@ class Graph:
     alignment: int = 16
 
     def __post_init__(self) -> None:
-        main = Subgraph("", self.operators, self.inputs, self.outputs)
-        for field in ("operators", "inputs", "outputs"):
-            _set(self, field, getattr(main, field))
         _set(self, "values", tuple(self.values))
         _set(self, "subgraphs", tuple(self.subgraphs))
+        for field in ("operators", "inputs", "outputs"):
+            _set(self, field, getattr(self._bodies[0], field))
+        if len(self._all_operators) > MAX_OPERATORS:
+            raise InputError(
+                f"the graph has {len(self._all_operators):,} operators; the limit is {MAX_OPERATORS:,}"
+            )
         _set(self, "alignment", whole(self.alignment, "a graph's alignment", 1, MAX_ALIGNMENT))
         _check_distinct(labels((subgraph.name for subgraph in self.subgraphs), "subgraphs"), "subgraphs")
         _check_distinct(self.operator_order, "operators")
@@ -76,8 +82,13 @@ class Graph:
         return replace(self, operators=ordered(self.operators), subgraphs=subgraphs)
 
     @cached_property
+    def _bodies(self) -> list[Subgraph]:
+        """The main graph, then the subgraphs."""
+        return [Subgraph("", self.operators, self.inputs, self.outputs), *self.subgraphs]
+
+    @cached_property
     def _all_operators(self) -> list[Operator]:
-        return [*self.operators, *(operator for each in self.subgraphs for operator in each.operators)]
+        return [operator for body in self._bodies for operator in body.operators]
 
     @cached_property
     def _storage(self) -> Storage:
@@ -85,9 +96,7 @@ class Graph:
 
     @cached_property
     def _lowered(self) -> Lowering:
-        return Lowering(
-            Subgraph("", self.operators, self.inputs, self.outputs), self.subgraphs, self._storage
-        )
+        return Lowering(self._bodies[0], self.subgraphs, self._storage)
 
     @property
     def _scopes(self) -> list[Scope]:

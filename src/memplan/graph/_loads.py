@@ -15,8 +15,10 @@ class Loads:
         inputs = [block for block in scope.inputs if block in scope.local]
         self.entry = sum(groups.sizes[block] for block in inputs)
         self.start = sum(groups.sizes[b] for b in inputs if groups.users[b] or b in groups.kept)
+        self._makers = dict.fromkeys(inputs, 0)
         self._made, self._passing, self._mortal = [], [], []
-        for step in scope.steps:
+        for index, step in enumerate(scope.steps):
+            self._makers.update((b, 1 << index) for b in step.makes if groups.group[b] == b)
             self._made.append(sum(groups.sizes[b] for b in step.makes if groups.group[b] == b))
             scratch = sum(map(graph._storage.rounded, step.operator.scratch))
             self._passing.append(scratch + max((inner_peaks[callee] for callee in step.calls), default=0))
@@ -34,6 +36,18 @@ class Loads:
             if not users & waiting:
                 live -= size
         return load, live
+
+    def unavoidable(self, index: int, earlier: int, later: int) -> int:
+        """The least load of a step that has the steps ``earlier`` before it and ``later`` after it."""
+        groups, bit = self.groups, 1 << index
+        load = self._passing[index] + sum(
+            groups.sizes[block]
+            for block, maker in self._makers.items()
+            if not maker & ~(earlier | bit)
+            if block in groups.kept or (groups.users[block] | maker) & (later | bit)
+        )
+        offer = groups.offer_taken(index, ~later)
+        return load - offer.saving if offer else load
 
     def along(self, order: Iterable[int], done: int, live: int) -> tuple[list[int], int]:
         """The load at each of these steps, and the bytes that stay live after the last."""

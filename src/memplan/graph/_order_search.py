@@ -9,8 +9,11 @@ from typing import Any, NamedTuple
 from memplan.graph._dependencies import ancestors, members
 from memplan.graph._loads import Loads
 
-# Of two ways to finish the same steps with the same peak, keep the one whose sum of these is less.
+# Of two ways to finish the same steps with the same peak, the one with the lower sum of these is kept.
 TieBreak = Callable[[int, int, int], int]  # (position, step, load)
+
+_FIRST_WIDTH = 32
+_STEPS_TO_BOUND = 8
 
 
 class _State(NamedTuple):
@@ -42,10 +45,11 @@ def stretches(before: list[int]) -> Iterator[range]:
 
 
 class OrderSearch:
-    """Exact until more than ``width`` sets of one size matter; then it keeps the lightest, as a beam."""
+    """Exact until a position has more than ``width`` moves to try; then it keeps the lightest: a beam."""
 
     def __init__(self, loads: Loads, before: list[int], tie_break: TieBreak, deadline: float) -> None:
         self._loads, self._before, self._tie_break, self._deadline = loads, before, tie_break, deadline
+        self._ancestors = ancestors(before)
         self._after: list[list[int]] = [[] for _ in before]
         for index, mask in enumerate(before):
             for earlier in members(mask):
@@ -55,20 +59,35 @@ class OrderSearch:
         """The best order found for one stretch; the given one unless another has a lower peak."""
         done = (1 << steps.start) - 1
         given = max(self._loads.along(steps, done, live)[0])
-        if len(steps) == 1:
-            return Found(list(steps), given, given)
+        found = Found(list(steps), given, given if len(steps) == 1 else 0)
+        # A narrow pass is quick, and what it finds prunes the wide one.
+        for each_width in sorted({min(width, _FIRST_WIDTH), width}):
+            if found.bound < found.peak:
+                found = found._replace(bound=max(found.bound, self._bound(found.order, done, live)))
+            if found.bound < found.peak:
+                found = self._improve(found, steps, live, each_width)
+        return found
+
+    def _bound(self, order: list[int], done: int, live: int) -> int:
+        """What the heaviest steps of this order need in any order."""
+        loads, _ = self._loads.along(order, done, live)
+        bound = 0
+        for _, index in heapq.nlargest(_STEPS_TO_BOUND, zip(loads, order, strict=True)):
+            later = sum(1 << step for step, earlier in enumerate(self._ancestors) if earlier >> index & 1)
+            bound = max(bound, self._loads.unavoidable(index, self._ancestors[index], later))
+        return bound
+
+    def _improve(self, known: Found, steps: range, live: int, width: int) -> Found:
+        done = (1 << steps.start) - 1
         ready = sum(1 << index for index in steps if not self._before[index] & ~done)
-        layer = {done: _State(0, 0, live, ready, None)}
+        layer = {done: _State(known.bound, 0, live, ready, None)}
         least_dropped = math.inf
         for position in steps:
             if time.monotonic() > self._deadline:
-                return Found(list(steps), given, 0)
-            layer = self._next_layer(layer, position, steps.stop, given)
-            if len(layer) > width:
-                kept = dict(heapq.nsmallest(width, layer.items(), key=_lightness))
-                least_dropped = min(least_dropped, *(s.peak for key, s in layer.items() if key not in kept))
-                layer = kept
-        order, peak = list(steps), given
+                return known
+            layer, dropped = _lightest(self._next_layer(layer, position, steps.stop, known.peak), width)
+            least_dropped = min(least_dropped, dropped)
+        order, peak = known.order, known.peak
         for state in layer.values():
             order, peak = _unwind(state.trail), state.peak
         return Found(order, peak, int(min(peak, least_dropped)))
@@ -104,9 +123,15 @@ class OrderSearch:
         return moves
 
 
-def _lightness(entry: tuple[int, _State]) -> tuple[int, int, int]:
-    _, state = entry
-    return state.peak, state.live, state.penalty
+def _lightest(layer: dict[int, _State], width: int) -> tuple[dict[int, _State], float]:
+    """The states whose moves fill the width, and the least peak among the others."""
+    kept: dict[int, _State] = {}
+    for done, state in sorted(layer.items(), key=lambda entry: (entry[1].peak, entry[1].live)):
+        if width <= 0:
+            return kept, state.peak
+        kept[done] = state
+        width -= state.ready.bit_count()
+    return kept, math.inf
 
 
 def _unwind(trail: tuple[int, Any] | None) -> list[int]:

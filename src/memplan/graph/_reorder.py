@@ -11,9 +11,8 @@ from memplan.graph._order_search import OrderSearch, TieBreak, stretches
 from memplan.graph._scopes import Scope
 from memplan.graph._sharing import Rules
 
-# The sets of steps that one search may keep, over all positions: about a second's work.
-STATES = 40_000
-_NARROWEST = 4
+# The moves that one search may try, over all positions: about a second's work.
+MOVES = 300_000
 
 
 def least_load(position: int, step: int, load: int) -> int:
@@ -36,7 +35,7 @@ def reorder(
     rules: Rules,
     tie_break: TieBreak = least_load,
     *,
-    states: int = STATES,
+    moves: int = MOVES,
     deadline: float = math.inf,
 ) -> Reordered:
     """The order of least peak load that was found, which is never above that of the given order.
@@ -46,7 +45,7 @@ def reorder(
     before = {scope: predecessors(scope) for scope in graph._scopes}
     parts = {scope: list(stretches(masks)) for scope, masks in before.items()}
     free_steps = sum(len(steps) for each in parts.values() for steps in each if len(steps) > 1)
-    width = max(_NARROWEST, states // max(free_steps, 1))
+    width = max(1, moves // max(free_steps, 1))
     peaks: dict[Scope, int] = {}
     rank: dict[str, int] = {}
     exact = _loads_are_exact(graph)
@@ -63,7 +62,7 @@ def reorder(
         exact = exact and peak == bound
     order = [
         name
-        for each in (graph, *graph.subgraphs)
+        for each in graph._bodies
         for name in sorted((operator.name for operator in each.operators), key=lambda name: rank.get(name, 0))
     ]
     return Reordered(graph.with_order(order), exact)

@@ -1,13 +1,12 @@
 """Choosing a graph's order, sharing and offsets together."""
 
 import math
-import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from numbers import Real
 from typing import Any
 
+from memplan.graph._budget import Budget
 from memplan.graph._candidates import Candidate, Candidates
 from memplan.graph._graph import Graph
 from memplan.graph._loads import peak_load
@@ -20,9 +19,8 @@ from memplan.model._problem import Problem
 from memplan.model._result import Result, Status
 from memplan.solver._solve import solve
 
-# A solve this short still runs the heuristics.
-_SHORTEST_SOLVE = 0.01
 _ORDER_SEARCH_SHARE = 0.4
+_CANDIDATE_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -60,33 +58,6 @@ def solve_graph(
     return Contest(graph, options, pools, parallel=parallel).run(rules, reorder, starts)
 
 
-class Budget:
-    """Shares one limit, of time or of work, among several solves."""
-
-    def __init__(self, options: dict[str, Any]) -> None:
-        self.started = time.monotonic()
-        self._key = "time_limit" if options.get("work_limit") is None else "work_limit"
-        limit = options.get(self._key, 10.0)
-        if limit is not None and not (isinstance(limit, Real) and float(limit) >= 0):
-            raise InputError(f"the {self._key.replace('_', ' ')} must be a number from 0 up, not {limit!r}")
-        self._limit = math.inf if limit is None else float(limit)
-        self._work_spent = 0.0
-
-    @property
-    def left(self) -> float:
-        spent = self._work_spent if self._key == "work_limit" else time.monotonic() - self.started
-        return self._limit - spent
-
-    def deadline(self, share: float) -> float:
-        return math.inf if self._key == "work_limit" else self.started + share * self._limit
-
-    def take(self, share: float) -> dict[str, float]:
-        """The keyword that limits a solve to this share of what is left."""
-        limit = max(share * self.left if share else 0, min(_SHORTEST_SOLVE, self._limit))
-        self._work_spent += limit
-        return {self._key: limit}
-
-
 class Contest:
     """Solves candidates in turn, skipping any whose load already rules it out, and keeps the best."""
 
@@ -96,8 +67,9 @@ class Contest:
         self._graph, self._options, self._parallel = graph, options, parallel
         self._pools = None if pools is None else tuple(pools)
         self.budget = Budget(options)
-        self._best: GraphResult | None = None
+        self._entries: list[tuple[Candidate, GraphResult]] = []
         self._interrupted = False
+        self._order_search, self._least_load = "given", 0
 
     def run(self, rules: Rules, reorder: bool, starts: Sequence[Candidate] = ()) -> GraphResult:
         if reorder and self._parallel:
@@ -109,45 +81,63 @@ class Contest:
             self._try_all(rules, reorder, starts)
         except KeyboardInterrupt:
             self._interrupted = True
-        best = self._best or self._solve(Candidate(self._graph, rules), share=0)
-        seconds = time.monotonic() - self.budget.started
-        return replace(best, result=replace(best.result, seconds=seconds, interrupted=self._interrupted))
+        if not self._entries:
+            self._solve(Candidate(self._graph, rules), share=0)
+        _, best = self._leader
+        result = replace(best.result, seconds=self.budget.seconds, interrupted=self._interrupted)
+        if reorder and result.status is Status.INFEASIBLE and not self._no_order_fits(best.problem):
+            message = f"No order that was tried fits, but another may. {result.message}"
+            result = replace(result, status=Status.UNKNOWN, certificate=None, shortfall=None, message=message)
+        return replace(best, result=result)
+
+    @property
+    def _leader(self) -> tuple[Candidate, GraphResult]:
+        return min(self._entries, key=lambda entry: _standing(entry[1].result))
+
+    @property
+    def _finished(self) -> bool:
+        fits = any(found.result.plan is not None for _, found in self._entries)
+        return self._interrupted or (fits and bool(self._options.get("just_fit")))
 
     def _try_all(self, rules: Rules, reorder: bool, starts: Sequence[Candidate]) -> None:
         deadline = self.budget.deadline(_ORDER_SEARCH_SHARE)
         candidates = Candidates(self._graph, rules, reordering=reorder, deadline=deadline)
-        self._order_search = candidates.order_search
-        share = 0.6 if reorder or rules.in_place or starts else 1.0
+        self._order_search, self._least_load = candidates.order_search, peak_load(candidates.best, rules)
+        share = _CANDIDATE_SHARE if reorder or rules.in_place or starts else 1
         for candidate in chain(starts, candidates):
-            if self._could_win(candidate):
-                self._keep(self._solve(candidate, share))
-            fits = self._best is not None and self._best.result.plan is not None
-            if self._interrupted or (fits and self._options.get("just_fit")):
-                return
-            if candidate.plan is None and not self._could_win(Candidate(candidates.best, rules)):
-                return
+            if self._could_win(peak_load(candidate.graph, candidate.rules)):
+                self._solve(candidate, share)
+            if self._finished or not self._could_win(self._least_load):
+                break
+        leader, found = self._leader
+        undecided = found.result.status in (Status.FEASIBLE, Status.UNKNOWN)
+        if undecided and share < 1 and self.budget.left > 0 and not self._finished:
+            self._solve(replace(leader, plan=found.result.plan), share=1)
 
-    def _could_win(self, candidate: Candidate) -> bool:
-        if self._best is None or self._best.result.objective is None:
+    def _could_win(self, load: int) -> bool:
+        if not self._entries:
             return True
-        problem = self._best.problem
-        always = sum(buffer.size for buffer in problem.buffers if buffer.kind in ALWAYS_LIVE)
-        cheapest = min(pool.cost for pool in problem.pools)
-        return cheapest * (peak_load(candidate.graph, candidate.rules) + always) < self._best.result.objective
+        _, best = self._leader
+        cheapest = min(pool.cost for pool in best.problem.pools)
+        return cheapest * (load + _always_live(best.problem)) < _standing(best.result)[0]
 
-    def _solve(self, candidate: Candidate, share: float) -> GraphResult:
+    def _no_order_fits(self, problem: Problem) -> bool:
+        room = sum(math.inf if pool.capacity is None else pool.capacity for pool in problem.pools)
+        return self._order_search == "exact" and self._least_load + _always_live(problem) > room
+
+    def _solve(self, candidate: Candidate, share: float) -> None:
         problem = candidate.problem(self._graph, self._pools, parallel=self._parallel)
         result = solve(problem, **{**self._options, **self.budget.take(share), "warm_start": candidate.plan})
         self._interrupted |= result.interrupted
-        return GraphResult(candidate.graph, problem, result, self._order_search)
-
-    def _keep(self, found: GraphResult) -> None:
-        if self._best is None or _standing(found.result) < _standing(self._best.result):
-            self._best = found
+        self._entries.append((candidate, GraphResult(candidate.graph, problem, result, self._order_search)))
 
 
-def _standing(result: Result) -> tuple[float, bool]:
+def _always_live(problem: Problem) -> int:
+    return sum(buffer.size for buffer in problem.buffers if buffer.kind in ALWAYS_LIVE)
+
+
+def _standing(result: Result) -> tuple[float, float]:
     """Lower is better. Nothing is called infeasible while some candidate is undecided."""
     if result.objective is None:
         return math.inf, result.status is Status.INFEASIBLE
-    return result.objective, False
+    return result.objective, -result.lower_bound

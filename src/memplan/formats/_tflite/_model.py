@@ -92,7 +92,7 @@ class TfliteModel:
         places = plan.placements
         offsets = [places[v.name].offset if v.name in places else _offline_plan.ONLINE for v in graph.values]
         orders = []
-        for old, new in zip((self.graph, *self.graph.subgraphs), (graph, *graph.subgraphs), strict=True):
+        for old, new in zip(self.graph._bodies, graph._bodies, strict=True):
             position = {operator.name: index for index, operator in enumerate(old.operators)}
             orders.append([position[operator.name] for operator in new.operators])
         return edit(self.contents, orders, _offline_plan.entries(offsets, len(orders), rules))

@@ -71,6 +71,8 @@ class _Parser:
             raise _corrupt("it has no subgraph")
         for callee in (callee for body in bodies for node in body.nodes for callee in node.calls):
             _check_index(callee, len(bodies), "subgraph")
+            if callee == 0:
+                raise _corrupt("an operator calls the main graph")
         metadata = {self._text(e.Name()): self._buffer_at(e.Buffer()) for e in self._list(model, "Metadata")}
         return Contents(self._data, bodies, metadata)
 

@@ -1,5 +1,6 @@
 """Plans that the runtime will reproduce, and that are never larger than its own."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,12 +8,13 @@ from typing import Any
 from memplan.analysis._validator import validate
 from memplan.formats._tflite._model import TfliteModel
 from memplan.formats._tflite._start_up import runtime_plan
+from memplan.graph._budget import Budget
 from memplan.graph._candidates import Candidate
 from memplan.graph._graph import Graph
 from memplan.graph._liveness import scratch_names
 from memplan.graph._sharing import Rules
-from memplan.graph._solving import Budget, Contest, GraphResult
-from memplan.model._errors import InputError, InvalidPlanError
+from memplan.graph._solving import Contest, GraphResult
+from memplan.model._errors import InputError, InvalidPlanError, MemplanWarning
 from memplan.model._plan import Plan, objective
 from memplan.model._pool import Pool
 from memplan.model._problem import Problem
@@ -35,21 +37,24 @@ def plan_tflite(
         )
     contest = Contest(model.graph, options, [pool])
     best = _as_at_start_up(contest.run(rules, reorder, starts), contest.budget, options)
-    for known in _known_plans(model, rules):
+    kept = None
+    for origin, known in _known_plans(model, rules).items():
         problem = known.problem(model.graph, [pool])
         if known.plan and _improves(problem, known.plan, best.result):
-            best = replace(
-                best, graph=model.graph, problem=problem, result=_judged(problem, known.plan, best)
-            )
+            result = _judged(problem, known.plan, best)
+            best, kept = replace(best, graph=model.graph, problem=problem, result=result), origin
+    if kept:
+        warnings.warn(f"no plan was found as small as {kept}, so that is kept", MemplanWarning, stacklevel=1)
     return best
 
 
-def _known_plans(model: TfliteModel, rules: Rules) -> list[Candidate]:
+def _known_plans(model: TfliteModel, rules: Rules) -> dict[str, Candidate]:
     """The built-in planner's, and the one in the file if it shares no more than ``rules`` allow."""
     plain = Candidate(model.graph, Rules()).problem(model.graph)
-    known = [Candidate(model.graph, Rules(), runtime_plan(plain, {}))]
+    known = {"the built-in planner's": Candidate(model.graph, Rules(), runtime_plan(plain, {}))}
     if model.stored_offsets is not None:
-        known.append(Candidate.of_plan(model.graph, rules, runtime_plan(plain, model.stored_offsets)))
+        stored = runtime_plan(plain, model.stored_offsets)
+        known["the one in the file"] = Candidate.of_plan(model.graph, rules, stored)
     return known
 
 

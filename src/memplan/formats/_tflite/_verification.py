@@ -5,11 +5,13 @@ import pickle
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from memplan.formats._tflite._lowering import MAX_HEAD
 from memplan.formats._tflite._model import TfliteModel
 from memplan.formats._tflite._trial import Observation, Tap, Trial
+from memplan.graph._graph import Graph
 from memplan.model._checks import listed, whole
 from memplan.model._errors import InputError, InvalidPlanError
 from memplan.model._extras import require
@@ -25,7 +27,8 @@ class Verification:
 
     ``arena`` is the smallest whole arena with which it starts. ``tensors`` inner tensors were compared
     besides the outputs. Equal results say little unless they changed from one invocation to the next:
-    ``varying_tensors`` did, and ``outputs_vary`` says whether the outputs did.
+    ``varying_tensors`` did, and ``outputs_vary`` says whether the outputs did. ``skipped`` names tensors
+    that their kernel may leave partly unwritten, which cannot be compared.
     """
 
     head: tuple[int, int]
@@ -35,6 +38,7 @@ class Verification:
     tensors: int
     varying_tensors: int
     outputs_vary: bool
+    skipped: tuple[str, ...]
 
 
 class _RunError(Exception):
@@ -61,7 +65,7 @@ def verify(original: TfliteModel, planned: bytes, invocations: int, time_limit: 
         after = _run(trial._replace(model=planned), patience)
     except _RunError as error:
         raise InvalidPlanError(f"the planned model fails in the interpreter: {error}") from None
-    compare(before, after, names, list(original.graph.outputs))
+    compare(original.graph, names, before, after)
     return Verification(
         head=(before.head, after.head),
         tail=(before.tail, after.tail),
@@ -70,6 +74,7 @@ def verify(original: TfliteModel, planned: bytes, invocations: int, time_limit: 
         tensors=len(names),
         varying_tensors=sum(len(set(digests)) > 1 for digests in zip(*before.taps, strict=True)),
         outputs_vary=any(row != before.outputs[0] for row in before.outputs),
+        skipped=_partly_written(original.graph),
     )
 
 
@@ -77,12 +82,12 @@ def make_trial(model: TfliteModel, invocations: int) -> tuple[Trial, list[str]]:
     """The trial of a model, and the names of the tensors that it taps: all that an operator makes."""
     graph, bodies = model.graph, model.contents.bodies
     blocks = iter(graph._storage.blocks.items())
-    taps = {}
+    taps, skipped = {}, _partly_written(graph)
     for number, body in enumerate(bodies):
         own = [next(blocks) for _ in body.tensors]
         for tensor in (tensor for node in body.nodes for tensor in node.outputs):
             name, block = own[tensor]
-            if block.planned:
+            if block.planned and name not in skipped:
                 taps[name] = Tap(number, tensor, block.size)
     scratch = sum(sum(operator.scratch) for operator in graph._all_operators)
     room = 2**20 + 4 * (scratch + sum(block.size + 512 for block in graph._storage.blocks.values()))
@@ -91,13 +96,21 @@ def make_trial(model: TfliteModel, invocations: int) -> tuple[Trial, list[str]]:
     return trial, list(taps)
 
 
-def compare(before: Observation, after: Observation, tensors: list[str], outputs: list[str]) -> None:
+def _partly_written(graph: Graph) -> tuple[str, ...]:
+    """Boxes, classes and scores hold stale bytes past the number of detections."""
+    detectors = (each for each in graph._all_operators if each.kind == "TFLite_Detection_PostProcess")
+    return tuple(name for operator in detectors for name in operator.outputs[:3])
+
+
+def compare(graph: Graph, tensors: Sequence[str], before: Observation, after: Observation) -> None:
+    skipped = _partly_written(graph)
     for what, names, expected, seen in (
         ("tensors", tensors, before.taps, after.taps),
-        ("outputs", outputs, before.outputs, after.outputs),
+        ("outputs", graph.outputs, before.outputs, after.outputs),
     ):
         for invocation, rows in enumerate(zip(expected, seen, strict=True), start=1):
-            if wrong := [name for name, ours, theirs in zip(names, *rows, strict=True) if ours != theirs]:
+            digests = zip(names, *rows, strict=True)
+            if wrong := [name for name, ours, theirs in digests if ours != theirs and name not in skipped]:
                 raise InvalidPlanError(
                     f"the planned model differs from the original at invocation {invocation}, "
                     f"in the {what} {listed(wrong, 3)}"

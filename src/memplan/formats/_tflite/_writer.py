@@ -48,6 +48,7 @@ class _NewRoot:
         self._builder = require("flatbuffers", extra="tflite").Builder(len(data) + 1024)
         # The builder works backwards, and measures from the end of the file.
         self._old_start = self._aligned_bytes(data, _KEPT_ALIGNMENT) - 4
+        self._end_padding = self._old_start - len(data)
 
     def finish(self, metadata: Mapping[str, bytes]) -> bytes:
         old, builder = self._old, self._builder
@@ -62,7 +63,8 @@ class _NewRoot:
         for field, target in fields.items():
             builder.PrependUOffsetTRelativeSlot(field, target, 0)
         builder.Finish(builder.EndObject(), file_identifier=b"TFL3")
-        return bytes(builder.Output())
+        # Without the padding, an archive of labels that follows the model still ends the file.
+        return bytes(builder.Output()[: builder.Offset() - self._end_padding])
 
     def _old_fields(self) -> dict[int, int]:
         table = self._old._tab

@@ -3,13 +3,13 @@
 from memplan.graph._graph import Graph
 from memplan.graph._liveness import Timeline
 from memplan.graph._loads import peak_load
-from memplan.graph._reorder import STATES, reorder
+from memplan.graph._reorder import MOVES, reorder
 from memplan.graph._sharing import Rules
 from memplan.graph._solving import GraphResult
 
 FLAGS = ("reorder", "in-place", "overlap")
 # A glance must not cost as much as the search that it advertises.
-_GLANCE = STATES // 10
+_GLANCE = MOVES // 10
 
 
 def peak_operator(found: GraphResult) -> str | None:
@@ -28,4 +28,4 @@ def prospects(graph: Graph, given: set[str]) -> dict[tuple[str, ...], int]:
 
 def _least_load(graph: Graph, flags: set[str]) -> int:
     rules = Rules("in-place" in flags, "overlap" in flags)
-    return peak_load(reorder(graph, rules, states=_GLANCE).graph if "reorder" in flags else graph, rules)
+    return peak_load(reorder(graph, rules, moves=_GLANCE).graph if "reorder" in flags else graph, rules)
