@@ -169,9 +169,11 @@ def test_a_scheduler_that_does_not_answer_is_a_clear_error():
 
 
 @pytest.fixture
-def cluster(tmp_path):
+def cluster(tmp_path, monkeypatch):
     """A scheduler and two workers on loopback. Gives its address, and the workers by process id."""
     pytest.importorskip("distributed")
+    # By default, a worker tries for 30 s to fetch a problem from one that has died.
+    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "5s")
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     contact = tmp_path / "scheduler.json"
     with ExitStack() as started:

@@ -1,6 +1,7 @@
 """TVM's ``hill_climb`` (``src/tir/usmp/algo/hill_climb.cc`` in v0.19), with the draws it makes on Linux."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from memplan.analysis._bounds import clique_bound
 from memplan.heuristics._tvm import UNPLACED, BufferInfos, Ints
@@ -56,7 +57,7 @@ class _Climb:
 
         self.infos = infos
         self.order = np.array(infos.order(by_size=True), np.int64)
-        self.layout = OrderLayout(infos)
+        self.layout = OrderLayout(infos, self.order)
         self.random = _GlibcRandom()
         self.last_swap = [0, 0]
 
@@ -80,13 +81,13 @@ class _Climb:
             raise self.infos.no_room(left_out[0])
         return self.infos.plan(pools, offsets)
 
-    def _measure(self) -> tuple[int, Ints]:
-        """The sum of the pool sizes, and the buffers that end at the top of their pool."""
-        placed = (self.layout.pools != UNPLACED).nonzero()[0]
-        pools, ends = self.layout.pools[placed], (self.layout.offsets + self.infos.sizes)[placed]
+    def _measure(self) -> tuple[int, NDArray[np.bool_]]:
+        """The sum of the pool sizes, and which buffers end at the top of their pool."""
+        pools, ends = self.layout.pools, self.layout.offsets + self.infos.sizes
+        placed = pools != UNPLACED
         heights = np.zeros(len(self.infos.hints), np.int64)
-        np.maximum.at(heights, pools, ends)
-        return int(heights.sum()), placed[ends == heights[pools]]
+        np.maximum.at(heights, pools[placed], ends[placed])
+        return int(heights.sum()), placed & (ends == heights[pools])
 
     def _accepts(self, total: int, cost: int, round_: int) -> bool:
         return total < cost or self.random.below(100) < 50 * (total - cost) // total // round_
@@ -94,15 +95,13 @@ class _Climb:
     def _swap(self, positions: list[int]) -> None:
         self.order[positions] = self.order[positions[::-1]]
 
-    def _shake(self, on_top: Ints) -> None:
+    def _shake(self, on_top: NDArray[np.bool_]) -> None:
         """Swap an earlier neighbour of a top buffer with another, or with a neighbour's earlier neighbour."""
-        positions = np.empty_like(self.order)
-        positions[self.order] = np.arange(len(positions))
-        chosen = int(self.order[np.sort(positions[on_top])[self.random.below(len(on_top))]])
-        near = self.layout.count_earlier(np.array([chosen]), positions).cumsum()
+        chosen = int(self.order[on_top[self.order]][self.random.below(int(on_top.sum()))])
+        near = self.layout.count_earlier(np.array([chosen]), self.order).cumsum()
         if not near[-1]:
             return
-        far = self.layout.count_earlier(self.infos.conflicts(chosen), positions).cumsum()
+        far = self.layout.count_earlier(self.infos.conflicts(chosen), self.order).cumsum()
         first = self.random.pick(near)
         must_differ = near[-1] > 1 or far[-1] > 1
         if must_differ and np.count_nonzero(np.diff(near + far, prepend=0)) == 1:

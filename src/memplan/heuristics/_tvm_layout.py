@@ -8,35 +8,45 @@ from numpy.typing import NDArray
 
 from memplan.heuristics._tvm import UNPLACED, BufferInfos, Ints
 
-# A pass over the neighbours is some twenty times cheaper than sorting them.
-_PASSES_BEFORE_SORTING = 8
+# Unsigned, so that the compiled code does not test each index for being negative.
+Indices = NDArray[np.uint32]
 
 
 class _Lists(NamedTuple):
     """List ``i`` is ``entries[firsts[i] : firsts[i + 1]]``."""
 
     firsts: Ints
-    entries: NDArray[np.int32]
+    entries: Indices
 
 
-class _Buffers(NamedTuple):
+class _Input(NamedTuple):
     sizes: Ints
     alignments: Ints
+    hints: Ints
     conflicts: _Lists
     candidates: _Lists
 
 
-class OrderLayout:
-    """Pools and offsets for the latest order. The part before the first change of order is kept."""
+class _Scratch(NamedTuple):
+    neighbours: Indices
+    bucketed: Indices
+    bucket_starts: Indices
 
-    def __init__(self, infos: BufferInfos) -> None:
-        count = len(infos.sizes)
-        conflicts = _lists([infos.conflicts(i).astype(np.int32) for i in range(count)])
-        candidates = _lists([np.array(pools, np.int32) for pools in infos.candidates])
-        self._buffers = _Buffers(infos.sizes, infos.alignments, conflicts, candidates)
-        self._hints = np.array(infos.hints, np.int64)
+
+class OrderLayout:
+    """Pools and offsets for the latest order. What comes before the first change of order is kept."""
+
+    def __init__(self, infos: BufferInfos, order: Ints) -> None:
+        count, ranks = len(order), _inverse(order)
+        # Those placed first tend to lie lowest, so in this order a list needs the fewest passes.
+        conflicts = _lists(
+            [order[np.sort(ranks[infos.conflicts(i)])].astype(np.uint32) for i in range(count)]
+        )
+        candidates = _lists([np.array(pools, np.uint32) for pools in infos.candidates])
+        self._input = _Input(infos.sizes, infos.alignments, np.array(infos.hints), conflicts, candidates)
+        self._scratch = _Scratch(*np.empty((3, np.diff(conflicts.firsts).max() + 2), np.uint32))
         self._order = np.full(count, -1, np.int64)
-        self.pools = np.full(count, UNPLACED, np.int64)
+        self.pools = np.full(count, UNPLACED, np.int16)
         self.offsets, self._padded_ends = np.zeros((2, count), np.int64)
 
     def update(self, order: Ints) -> None:
@@ -44,63 +54,95 @@ class OrderLayout:
             self._order = order.copy()
             rest = order[changed[0] :]
             self.pools[rest] = UNPLACED
-            _place(rest, self._buffers, self._hints, self.pools, self.offsets, self._padded_ends)
+            _place(rest, self._input, self.pools, self.offsets, self._padded_ends, self._scratch)
 
-    def count_earlier(self, owners: Ints, positions: Ints) -> Ints:
+    def count_earlier(self, owners: Ints, order: Ints) -> Ints:
         """For each position, how often its buffer is listed by one of ``owners`` that comes later."""
-        counts = np.zeros_like(positions)
-        _count_earlier(owners, self._buffers.conflicts, positions, counts)
-        return counts
+        counts = np.zeros(len(order), np.uint32)
+        _count_earlier(owners, self._input.conflicts, _inverse(order).astype(np.uint32), counts)
+        return counts[order].astype(np.int64)
 
 
-def _lists(rows: list[NDArray[np.int32]]) -> _Lists:
+def _inverse(order: Ints) -> Ints:
+    positions = np.empty_like(order)
+    positions[order] = np.arange(len(order))
+    return positions
+
+
+def _lists(rows: list[Indices]) -> _Lists:
     return _Lists(np.cumsum([0, *map(len, rows)]), np.concatenate(rows))
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
-def _count_earlier(owners: Ints, conflicts: _Lists, positions: Ints, counts: Ints) -> None:
+@njit(cache=True, inline="always")  # type: ignore[untyped-decorator]
+def _row(lists: _Lists, i: int) -> Indices:
+    return lists.entries[lists.firsts[i] : lists.firsts[i + 1]]
+
+
+@njit(cache=True)  # type: ignore[untyped-decorator]
+def _count_earlier(owners: Ints, conflicts: _Lists, positions: Indices, counts: Indices) -> None:
     for owner in owners:
-        for other in conflicts.entries[conflicts.firsts[owner] : conflicts.firsts[owner + 1]]:
-            counts[positions[other]] += positions[other] < positions[owner]
+        position = positions[owner]
+        for other in _row(conflicts, owner):
+            counts[other] += positions[other] < position
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
-def _place(order: Ints, buffers: _Buffers, hints: Ints, pools: Ints, offsets: Ints, ends: Ints) -> None:
-    conflicts, candidates = buffers.conflicts, buffers.candidates
-    pending = np.empty(np.diff(conflicts.firsts).max() + 1, np.int32)
+@njit(cache=True)  # type: ignore[untyped-decorator]
+def _place(
+    order: Ints, given: _Input, pools: NDArray[np.int16], offsets: Ints, ends: Ints, scratch: _Scratch
+) -> None:
+    neighbours = scratch.neighbours
     for i in order:
-        size = buffers.sizes[i]
-        listed = conflicts.entries[conflicts.firsts[i] : conflicts.firsts[i + 1]]
-        for pool in candidates.entries[candidates.firsts[i] : candidates.firsts[i + 1]]:
-            count = 0
-            for other in listed:
-                pending[count] = other
-                count += pools[other] == pool
-            offset, highest, passes = _first_fit(pending, count, size, offsets, ends)
-            if passes > _PASSES_BEFORE_SORTING:
-                # Most offsets stay in order from round to round, so a sorted list needs few passes.
-                listed[:] = listed[np.argsort(offsets[listed], kind="mergesort")]
+        size = given.sizes[i]
+        for pool in _row(given.candidates, i):
+            count = np.uint64(0)
+            for other in _row(given.conflicts, i):
+                neighbours[count] = other
+                count += np.uint64(pools[other] == pool)
+            offset, highest = _first_fit(neighbours[:count], size, offsets, ends, scratch)
             # The original closes a pool for any neighbour that is too high, even if a lower hole would do.
-            if highest <= hints[pool] - size:
+            if highest <= given.hints[pool] - size:
                 pools[i], offsets[i] = pool, offset
-                ends[i] = offset + size + -(offset + size) % buffers.alignments[i]
+                ends[i] = offset + size + -(offset + size) % given.alignments[i]
                 break
 
 
-@njit(cache=True, nogil=True, inline="always")  # type: ignore[untyped-decorator]
-def _first_fit(
-    pending: NDArray[np.int32], count: int, size: int, offsets: Ints, ends: Ints
-) -> tuple[int, int, int]:
-    """The lowest offset clear of the neighbours, in any order; their highest end; the passes."""
-    offset, highest, passes, before = 0, 0, 0, -1
-    while count and offset != before:
-        before, kept = offset, 0
-        for other in pending[:count]:
+@njit(cache=True)  # type: ignore[untyped-decorator]
+def _first_fit(pending: Indices, size: int, offsets: Ints, ends: Ints, scratch: _Scratch) -> tuple[int, int]:
+    """The lowest offset that is clear of the ``pending`` buffers, and their highest end.
+
+    They may come in any order: passes are made until one leaves the offset where it was.
+    """
+    offset, highest, passes = 0, 0, 0
+    while len(pending):
+        before, kept = offset, np.uint64(0)
+        for other in pending:
             highest = max(highest, ends[other])
             above = offsets[other] >= offset + size
             offset = offset if above else max(offset, ends[other])
             pending[kept] = other
-            kept += above
-        count = kept
-        passes += 1
-    return offset, highest, passes
+            kept += np.uint64(above)
+        if offset == before:
+            break
+        pending, passes = pending[:kept], passes + 1
+        if passes == 2 and kept > 16:
+            pending = _roughly_sorted(pending, offsets, highest, scratch)
+    return offset, highest
+
+
+@njit(cache=True)  # type: ignore[untyped-decorator]
+def _roughly_sorted(buffers: Indices, offsets: Ints, highest: int, scratch: _Scratch) -> Indices:
+    """One round of counting sort on the offsets' leading bits, which is many times faster than a full sort."""
+    _, bucketed, starts = scratch
+    count, shift = len(buffers), 0
+    while highest >> shift > count:
+        shift += 1
+    starts[: count + 2] = 0
+    for i in buffers:
+        starts[(offsets[i] >> shift) + 1] += 1
+    for bucket in range(count):
+        starts[bucket + 1] += starts[bucket]
+    for i in buffers:
+        bucket = offsets[i] >> shift
+        bucketed[starts[bucket]] = i
+        starts[bucket] += 1
+    return bucketed[:count]

@@ -15,6 +15,7 @@ from memplan.model._checks import MAX_INT64, label, whole
 from memplan.model._errors import InputError
 from memplan.model._names import distinct
 from memplan.model._problem import Problem
+from memplan.solver._presolve import independent_parts
 from memplan.study._measure import Engine
 
 Problems = Problem | FilePath | Iterable[Problem | FilePath] | Mapping[str, Problem | FilePath]
@@ -72,6 +73,8 @@ def instance_names(problems: Iterable[Problem | FilePath]) -> list[str]:
 def _first_bound(name: str, problem: Problem) -> int:
     """A bound that stands even if the solver's run is lost. Contradictory pins are refused here."""
     with naming(name):
+        if any(buffer.offset is not None for buffer in problem.buffers):
+            independent_parts(problem, hurry=lambda: False)
         return clique_bound(problem).bound or 0
 
 

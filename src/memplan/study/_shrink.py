@@ -1,15 +1,16 @@
 """Shrinking an instance on which a planner loses, by delta debugging."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from random import Random
 
 from memplan.analysis._bounds import clique_bound
-from memplan.heuristics._registry import ENGINES, Planner, find_planner
+from memplan.heuristics._registry import ENGINES, PLANNERS, Planner, find_planner
 from memplan.model._errors import InputError
-from memplan.model._plan import Plan
+from memplan.model._plan import Plan, objective
 from memplan.model._problem import Problem
-from memplan.model._result import relative_gap
+from memplan.model._result import Result, relative_gap
 from memplan.solver._solve import solve
 from memplan.study._grid import check_seconds
 from memplan.study._measure import Measurement, attempt
@@ -39,85 +40,106 @@ def shrink(problem: Problem, planner: str | Planner, *, time_limit: float = 30.0
     """A few of ``problem``'s buffers on which ``planner`` still loses, with steps and sizes made small.
 
     To lose is to return a plan that memplan beats, to return an invalid one, or to give up where a plan
-    exists; the way of losing is kept. Unless time runs out, no single buffer of the answer can be left out.
+    exists; the way of losing is kept. When time runs out, or at Ctrl-C, the smallest so far is returned.
     Raises :class:`InputError` if the planner does not lose.
     """
     check_seconds(time_limit, "the time limit")
     if planner in ENGINES:
         raise InputError(f"{planner!r} is what planners are measured against; name a heuristic")
     shrinker = _Shrinker(problem, find_planner(planner), time_limit)
-    best = shrinker.original
-    for start in range(_STARTS):
-        found = shrinker.drop_buffers(Random(start) if start else None)
-        best = min(best, found, key=lambda example: len(example.problem.buffers))
-        if len(best.problem.buffers) <= _FEW_ENOUGH:
-            break
-    return shrinker.tidy(best)
+    with suppress(KeyboardInterrupt):
+        for start in range(_STARTS):
+            shrinker.drop_buffers(Random(start) if start else None)
+            if len(shrinker.smallest.problem.buffers) <= _FEW_ENOUGH:
+                break
+        shrinker.tidy()
+    return shrinker.smallest
 
 
 class _Shrinker:
     def __init__(self, problem: Problem, planner: Planner, time_limit: float) -> None:
         self.planner = planner
+        self.deadline = time.monotonic() + time_limit
         found, plan = attempt(problem, planner)
         if found.outcome not in _LOSSES:
             raise InputError(f"the planner does not run on this problem: {found.message}")
-        result = solve(problem, time_limit=time_limit / 3)
-        self.interrupted = result.interrupted
-        self.deadline = time.monotonic() + time_limit - result.seconds
-        if result.plan is None or result.objective is None:
-            raise InputError(f"there is no plan for the planner to lose to: {result.message}")
-        if found.objective is not None and found.objective <= result.objective:
-            verdict = "is optimal" if found.objective == result.lower_bound else "was not beaten in time"
-            raise InputError(f"the planner does not lose: its objective of {found.objective:,} {verdict}")
+        better, value = _beat(problem, found, time_limit)
         self.outcome = found.outcome
-        self.least_gap = min(_VISIBLE_GAP, relative_gap(found.objective or 0, result.objective))
-        self.original = CounterExample(problem, plan, result.plan, _explain(found, result.objective))
+        self.least_gap = min(_VISIBLE_GAP, relative_gap(found.objective or 0, value))
+        self.original = self.smallest = CounterExample(problem, plan, better, _explain(found, value))
 
-    def drop_buffers(self, random: Random | None) -> CounterExample:
+    def drop_buffers(self, random: Random | None) -> None:
         """Drop runs of buffers, long ones first. They are neighbours in time unless ``random`` is given."""
         example = self.original
         names = [b.name for b in sorted(example.problem.buffers, key=lambda b: b.lifetime or (0, 0))]
         if random:
             random.shuffle(names)
         length = max(1, len(names) // 2)
-        while self.has_time():
+        while time.monotonic() < self.deadline:
             before, first = len(names), 0
-            while first < len(names) and self.has_time():
-                if smaller := self.loss(without(example.problem, set(names[first : first + length]))):
+            while first < len(names) and time.monotonic() < self.deadline:
+                if smaller := self.loss(
+                    without(example.problem, set(names[first : first + length])), example
+                ):
                     example = smaller
                     del names[first : first + length]
+                    self.smallest = min(self.smallest, example, key=lambda each: len(each.problem.buffers))
                 else:
                     first += length
             if length == 1 and len(names) == before:
                 break
             length = max(1, min(length, len(names)) // 2)
-        return example
 
-    def tidy(self, example: CounterExample) -> CounterExample:
-        example = self.loss(with_dense_steps(example.problem)) or example
-        scaled = (self.loss(problem) for problem in with_small_sizes(example.problem) if self.has_time())
-        return next(filter(None, scaled), example)
+    def tidy(self) -> None:
+        self.smallest = self.loss(with_dense_steps(self.smallest.problem)) or self.smallest
+        scaled = (self.loss(problem) for problem in with_small_sizes(self.smallest.problem))
+        self.smallest = next(filter(None, scaled), self.smallest)
 
-    def has_time(self) -> bool:
-        return not self.interrupted and time.monotonic() < self.deadline
-
-    def loss(self, problem: Problem) -> CounterExample | None:
+    def loss(self, problem: Problem, parent: CounterExample | None = None) -> CounterExample | None:
         found, plan = attempt(problem, self.planner)
         if found.outcome is not self.outcome or not self._beats(clique_bound(problem).bound, found):
             return None
-        try:
-            result = solve(problem, time_limit=_SECONDS_PER_SOLVE, workers=1)
-        except InputError:  # Buffers that overlapped by right, through an alias now dropped, may clash.
+        settled = parent and _settled(problem, parent.better)
+        better = settled if settled and self._beats(objective(problem, settled), found) else None
+        # Buffers that overlapped by right, through an alias now dropped, may be pins that clash.
+        with suppress(InputError):
+            better = better or _solved(problem, _SECONDS_PER_SOLVE).plan
+        if better is None or not self._beats(value := objective(problem, better), found):
             return None
-        self.interrupted |= result.interrupted
-        if result.plan is None or result.objective is None or not self._beats(result.objective, found):
-            return None
-        return CounterExample(problem, plan, result.plan, _explain(found, result.objective))
+        return CounterExample(problem, plan, better, _explain(found, value))
 
-    def _beats(self, objective: int | None, found: Measurement) -> bool:
-        if objective is None or found.objective is None:
-            return objective is not None
-        return relative_gap(found.objective, objective) >= self.least_gap
+    def _beats(self, value: int | None, found: Measurement) -> bool:
+        if value is None or found.objective is None:
+            return value is not None
+        return relative_gap(found.objective, value) >= self.least_gap
+
+
+def _beat(problem: Problem, found: Measurement, time_limit: float) -> tuple[Plan, int]:
+    """A better plan than the planner's, and its objective. A short solve usually finds one."""
+    for share in (1 / 30, 1 / 2):
+        result = _solved(problem, time_limit * share)
+        if result.plan is None or result.objective is None:
+            continue
+        if found.objective is None or result.objective < found.objective:
+            return result.plan, result.objective
+    if found.objective is None:
+        raise InputError(f"there is no plan for the planner to lose to: {result.message}")
+    verdict = "is optimal" if found.objective == result.lower_bound else "was not beaten in time"
+    raise InputError(f"the planner does not lose: its objective of {found.objective:,} {verdict}")
+
+
+def _solved(problem: Problem, seconds: float) -> Result:
+    result = solve(problem, time_limit=seconds)
+    if result.interrupted:
+        raise KeyboardInterrupt
+    return result
+
+
+def _settled(problem: Problem, plan: Plan) -> Plan | None:
+    """What is left of a larger problem's plan, with its buffers let fall into the holes, lowest first."""
+    lowest_first = sorted(problem.buffers, key=lambda buffer: plan.placements[buffer.name].offset)
+    found, fallen = attempt(Problem(lowest_first, problem.pools), PLANNERS["first-fit-in-order"])
+    return fallen if found.outcome is Outcome.VALID else None
 
 
 def _explain(found: Measurement, better: int) -> str:
