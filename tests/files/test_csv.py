@@ -87,6 +87,11 @@ def test_an_unknown_column_is_ignored_aloud(file):
     assert problem.buffers == BUFFERS
 
 
+@pytest.mark.parametrize("table", ["pool,capacity\nsram,64\n", "Capacity,Name,,\n64,sram,,\n,,,\n"])
+def test_a_table_of_pools_is_not_taken_for_a_title(table, file):
+    assert memplan.read(file("p.csv", "title\n" + table + TIDY)).pools == (Pool("sram", 64),)
+
+
 def test_a_header_alone_is_an_empty_problem(file):
     assert memplan.read(file("p.csv", HEADER)).buffers == ()
 

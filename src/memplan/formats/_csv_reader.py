@@ -58,8 +58,8 @@ def _read_top(table: Table, needed: str) -> tuple[list[Pool], list[str]]:
             return pools, names
         if pool_header:
             pools.append(_pool(table, cells, pool_header))
-        elif names[0] == "pool":
-            pool_header = names
+        elif "pool" in names or ("id" in names and not set(names).isdisjoint(POOL_COLUMNS)):
+            pool_header = ["pool" if name == "id" else name for name in names]
             check_unknown(pool_header, POOL_COLUMNS)
         else:
             titles.append(cells)
@@ -83,7 +83,7 @@ def _pool(table: Table, cells: Sequence[str], header: Sequence[str]) -> Pool:
         for name, cell in given.items()
         if name != "pool"
     }
-    return Pool(table.name(cells[0]), **fields)
+    return Pool(table.name(cells[header.index("pool")]), **fields)
 
 
 def _check_no_total(buffers: Sequence[Buffer]) -> None:
