@@ -53,7 +53,7 @@ def test_the_first_fit_planners_differ_only_in_their_order(rows):
     orders = {
         "onert-first-fit": by_claim,
         "onert-wic": sorted(by_claim, key=lambda b: -b.size),
-        "tflite-micro": sorted(problem.buffers[::-1], key=lambda b: -b.size),
+        "tflite-micro": sorted(problem.buffers, key=lambda b: b.size)[::-1],
     }
     for name, order in orders.items():
         assert offsets(PLANNERS[name](problem)) == plain_first_fit(order), name

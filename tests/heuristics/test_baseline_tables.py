@@ -1,15 +1,15 @@
 """The offsets that each original gives in its own tests, or gave when it was run."""
 
+from pathlib import Path
+
 import pytest
 
+from memplan import Buffer, Pool, Problem, read
 from memplan.heuristics._executorch import executorch
 from memplan.heuristics._intervals import Interval
 from memplan.heuristics._registry import PLANNERS
 from memplan.heuristics._tflite_arena import allocate
 from memplan.heuristics._tflite_micro import tflite_micro
-from memplan.model._buffer import Buffer
-from memplan.model._pool import Pool
-from memplan.model._problem import Problem
 
 CHAIN = [(16, 0, 1), (8, 1, 2), (64, 2, 3), (32, 3, 4), (8, 4, 5)]
 COMPLEX = [
@@ -127,6 +127,12 @@ def test_tflite_arena_lets_a_later_equal_hole_displace_a_padded_one():
 )
 def test_executorch(rows, expected):
     assert offsets(PLANNERS["executorch"](inclusive(rows))) == expected
+
+
+@pytest.mark.parametrize(("model", "recorded"), [("vit", 376336), ("llama", 573440)])
+def test_executorch_on_its_own_exports(model, recorded):
+    problem = read(Path(__file__).parents[2] / f"instances/torch/executorch_{model}.csv")
+    assert executorch(problem).pool_sizes["main"] == recorded
 
 
 def test_executorch_plans_each_pool_alone():

@@ -58,6 +58,10 @@ def test_each_result_of_an_operator_has_its_own_life():
     assert (found["topk[0]"], found["topk[1]"]) == ((64, (1, 3)), (128, (1, 5)))
 
 
+def test_an_input_that_is_written_to_lives_to_the_end():
+    assert lives(exported(lambda net, x: x.add_(1).sum().exp()))["x"] == (256, (0, 4))
+
+
 def test_in_place_needs_the_same_layout():
     def aliases(function):
         problem = to_problem(exported(function, 16, 16), in_place=True)

@@ -1,5 +1,6 @@
 """External data, C output and corrupt files."""
 
+import contextlib
 import random
 import shutil
 import subprocess
@@ -136,3 +137,26 @@ def test_a_name_that_is_not_text_is_refused(tmp_path):
     (tmp_path / "m.onnx").write_bytes(weighted().SerializeToString().replace(b"rows", b"r\xffws"))
     with pytest.raises(InputError, match="not UTF-8"):
         memplan.read(tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize(
+    ("first", "message"), [("Neg(a)", "the limit is 1,000,000"), ("custom.F9(a)", "themselves")]
+)
+def test_functions_that_expand_without_end_are_refused(saved, first, message):
+    head = '<domain: "custom", opset_import: ["": 21, "custom": 1]>'
+    bodies = [f"b = {first}", *(f"t = custom.F{i}(a)  b = custom.F{i}(t)" for i in range(40))]
+    functions = "".join(f"{head} F{i} (a) => (b) {{ {body} }}" for i, body in enumerate(bodies))
+    with pytest.raises(InputError, match=message):
+        memplan.read(saved("g (float[4] x) => (y) { y = custom.F40(x) }" + functions))
+
+
+def test_a_file_with_random_bytes_changed_is_read_or_refused_but_never_crashes(tmp_path):
+    chance, read = random.Random(0), 0
+    for _ in range(1000):
+        data = bytearray(weighted().SerializeToString())
+        for _ in range(chance.randint(1, 3)):
+            data[chance.randrange(len(data))] = chance.randrange(chance.choice([9, 256]))
+        (tmp_path / "m.onnx").write_bytes(data)
+        with contextlib.suppress(InputError):
+            read += bool(memplan.read(tmp_path / "m.onnx").buffers)
+    assert 0 < read < 1000

@@ -27,7 +27,8 @@ BRANCHES = """g (float[1, 8, 6, 6] x) => (float[1, 8, 1, 1] y) <int64[4] tiles =
 DEPTHWISE = """g (float[1, 4, 4, 4] x) => (float[1, 4, 6, 6] y) <float[4, 1, 1, 1] w = {1, -2, 3, 0.5}> {
     [y] y = Conv <group = 4, pads = [1, 1, 1, 1]> (x, w)
 }"""
-CONTROL_FLOW = """g (float[16] x, bool flag) => (float[16] y, float[3, 16] trace) <int64 n = {3}, bool on = {1}> {
+CONTROL_FLOW = """g (float[16] x, bool flag) => (float[16] y, float[3, 16] trace)
+<int64 n = {3}, bool on = {1}> {
     [early] early = Tanh(x)
     [other] other = Sin(x)
     [filler] filler = Cos(other)

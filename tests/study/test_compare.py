@@ -167,6 +167,17 @@ def test_the_command_prints_and_writes_the_comparison(tmp_path, capfd):
     assert "16,056,320" in report.read_text()
 
 
+def test_the_command_takes_a_model_and_its_flags(capfd):
+    pytest.importorskip("tflite")
+    model, optima = INSTANCES / "models/small_cnn.tflite", []
+    for flags in ([], ["--reorder"], ["--scratch", "CONV_2D=1000000"]):
+        assert run("compare", model, "--method", "tflite-micro", "--json", *flags) == 0
+        rows = json.loads(capfd.readouterr().out)["rows"]
+        assert [row["outcome"] for row in rows] == ["valid", "valid"]
+        optima.append(rows[0]["best"])
+    assert optima[1] <= optima[0] < 1_000_000 < optima[2]
+
+
 def test_the_command_finds_a_planner_in_the_current_folder(tmp_path, monkeypatch, capfd):
     (tmp_path / "noisy_planner.py").write_text(
         "from memplan.study import PLANNERS\n"

@@ -110,7 +110,7 @@ def _problem(
     file: Path, model: ModelOptions, capacity: int | None, time_limit: float, workers: int | None
 ) -> Problem:
     job = open_job(file, model, capacity)
-    if getattr(model, "reorder", False):
+    if model.reorder:
         # Solving chooses the order of operators, and all planners then get that order.
         job.solve(partial(solve, time_limit=time_limit, workers=workers))
     return job.problem

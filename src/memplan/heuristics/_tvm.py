@@ -70,7 +70,7 @@ class BufferInfos:
         name = self.problem.buffers[i].name
         return NoPlanError(f"TVM finds no pool with room for buffer {name!r}; it needs larger capacities")
 
-    def plan(self, pools: Ints, offsets: Ints) -> Plan:
+    def plan(self, pools: NDArray[np.int16], offsets: Ints) -> Plan:
         buffers, known = self.problem.buffers, self.problem.pools
         names = {buffer.name: known[pool].name for buffer, pool in zip(buffers, pools.tolist(), strict=True)}
         # TVM cuts offsets to signed 32 bits, which spoils any plan that reaches past 2 GiB.
@@ -92,7 +92,7 @@ def _check_expressible(problem: Problem) -> None:
 
 
 def _stack(infos: BufferInfos, order: list[int]) -> Plan:
-    pools = np.full(len(order), UNPLACED, np.int64)
+    pools = np.full(len(order), UNPLACED, np.int16)
     offsets, padded_ends = np.zeros((2, len(order)), np.int64)
     for i in order:
         neighbours, size = infos.conflicts(i), int(infos.sizes[i])

@@ -131,7 +131,7 @@ def _first_fit(pending: Indices, size: int, offsets: Ints, ends: Ints, scratch: 
 
 @njit(cache=True)  # type: ignore[untyped-decorator]
 def _roughly_sorted(buffers: Indices, offsets: Ints, highest: int, scratch: _Scratch) -> Indices:
-    """One round of counting sort on the offsets' leading bits, which is many times faster than a full sort."""
+    """One round of counting sort on the offsets' leading bits, which is far faster than a full sort."""
     _, bucketed, starts = scratch
     count, shift = len(buffers), 0
     while highest >> shift > count:

@@ -58,6 +58,10 @@ class _Builder:
                 self._holders[node] = [self._holders[node.args[0]][node.args[1]]]
             elif step := self._operator(module, node, path):
                 operators.append(step)
+        # The caller sees what was written to an input, so that is a result too.
+        outputs += [
+            name for name in inputs if name not in outputs and any(name in o.mutates for o in operators)
+        ]
         return Subgraph(path, operators, inputs, outputs)
 
     def _operator(self, module: GraphModule, node: Node, path: str) -> Operator | None:

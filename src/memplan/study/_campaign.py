@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import closing
 
 from memplan.formats._input import FilePath
-from memplan.model._checks import MAX_INT64, whole
+from memplan.model._checks import MAX_INT64, label, whole
 from memplan.study._cluster import run_on_cluster
 from memplan.study._comparison import Comparison, assemble
 from memplan.study._grid import Grid, Planners, Problems, check_seconds
@@ -44,6 +44,7 @@ def campaign(
     """
     check_seconds(timeout, "the timeout")
     jobs = whole(jobs, "the number of jobs", 1, MAX_INT64)
+    scheduler = None if scheduler is None else label(scheduler, "the scheduler's address")
     grid = Grid(problems, planners, seeds, time_limit, workers)
     tasks = pack(grid, timeout)
     book = None if journal is None else Journal(journal, grid)

@@ -2,19 +2,22 @@
 
 import math
 import os
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import onnx
 import onnx.inliner
 from google.protobuf.message import Message
-from onnx import ModelProto, TensorProto
+from onnx import ModelProto, NodeProto, TensorProto
 from onnx.external_data_helper import load_external_data_for_tensor, uses_external_data
 
 from memplan.formats._input import read_bytes
-from memplan.formats._onnx._protos import all_graphs, all_nodes, attribute_tensors, failing_as
+from memplan.formats._onnx._protos import all_graphs, all_nodes, attribute_tensors, failing_as, subgraphs
 from memplan.model._errors import InputError
 
 _PROTOBUF_LIMIT = 2**31 - 1
+_MOST_INLINED_NODES = 1_000_000
 _SHAPE_TYPES = (TensorProto.INT32, TensorProto.INT64)
 # Resize and Range take a few floats; every other operand that decides a shape holds integers.
 _MOST_SHAPE_INTEGERS, _MOST_SHAPE_FLOATS = 4096, 8
@@ -30,6 +33,7 @@ def load(path: Path) -> ModelProto:
             raise InputError(f"{_NOT_A_MODEL}: it has no {'opset' if model.graph.output else 'outputs'}")
         _check_text(model)
         if model.functions:
+            _check_expansion(model)
             model = onnx.inliner.inline_local_functions(model)
     tensors = [tensor for graph in all_graphs(model.graph) for tensor in graph.initializer]
     tensors += [tensor for node in all_nodes(model.graph) for tensor in attribute_tensors(node)]
@@ -48,6 +52,27 @@ def load_data(tensor: TensorProto, folder: Path) -> None:
     if uses_external_data(tensor):
         with failing_as(f"cannot read the external data of tensor {tensor.name!r}"):
             load_external_data_for_tensor(tensor, str(folder))
+
+
+def _check_expansion(model: ModelProto) -> None:
+    """Functions that each call the next twice let a small file expand without end."""
+    bodies = {(each.domain, each.name, each.overload): each.node for each in model.functions}
+
+    @cache
+    def per_call(function: tuple[str, str, str]) -> int:
+        return 1 + count(bodies.get(function, ()))
+
+    def count(nodes: Sequence[NodeProto]) -> int:
+        inner = (graph for node in nodes for _, graph in subgraphs(node))
+        calls = sum(per_call((node.domain, node.op_type, node.overload)) for node in nodes)
+        return calls + sum(count(graph.node) for graph in inner)
+
+    try:
+        total = count(model.graph.node)
+    except RecursionError:
+        raise InputError("its functions call themselves, or nest too deeply") from None
+    if total > _MOST_INLINED_NODES:
+        raise InputError(f"its functions expand to {total:,} nodes; the limit is {_MOST_INLINED_NODES:,}")
 
 
 def _check_location(tensor: TensorProto, folder: Path) -> None:

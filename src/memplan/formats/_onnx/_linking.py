@@ -40,11 +40,10 @@ def write_with_weights(output: Path, model: Model, problem: Problem, plan: Plan,
 
 
 def _bytes_to_compute(model: Model, names: list[str]) -> int:
-    """The linked weights, or the largest step on the way to one if that is more."""
+    """The linked weights, and the constants computed on the way to them."""
     nodes = model.constants.nodes_behind(names)
     steps = [name for node in nodes for name in node.output if model.types.shape(name) is not None]
-    sizes = {name: model.type_of(name, "a constant").nbytes for name in (*names, *steps)}
-    return max([sum(sizes[name] for name in names), *sizes.values()])
+    return sum(model.type_of(name, "a constant").nbytes for name in dict.fromkeys([*names, *steps]))
 
 
 def _parameter(model: Model, name: str, id: int, value: NDArray[Any]) -> LinkedParam:
