@@ -63,6 +63,8 @@ FAULTY = [
     ("id,size,conflicts\na,1,z", "unknown buffer 'z'"),
     ("id,size,conflicts,clearances\na,1,,a=1 a=2", "row 2: .* each name once"),
     ("pool,capacity\nsram\n" + HEADER, "row 2: the header has 2 columns"),
+    ("memory,capacity\nsram,64\n" + TIDY, "row 1: a capacity must be in a table of pools"),
+    ("title\nCapacity:,2048\n" + TIDY, "row 2: a capacity must be in a table of pools"),
     ("a,0,2,1\n" + HEADER + "z,0,2,1", "row 2: the buffer 'a' is above the header"),
     ("a,0,2,1\n", "no line is a header"),
     ("", "the file is empty"),

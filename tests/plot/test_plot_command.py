@@ -63,7 +63,7 @@ def test_the_same_plan_gives_the_same_svg(run, tmp_path, pyplot):
 @pytest.mark.parametrize(
     ("arguments", "status", "cause"),
     [
-        ("three.csv -o old.jpg", 2, "old.jpg: a picture's name must end in .png, .svg, .html"),
+        ("three.csv -o old.jpg", 2, "old.jpg: the name must end in .png or .svg or .html"),
         ("missing.csv -o old.html", 2, "missing.csv"),
         ("three.csv -o nowhere/old.html", 2, "nowhere/old.html: cannot write it"),
         ("three.csv --pool sram -o old.html", 2, "no pool 'sram'"),

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 import typer
 
 from memplan.cli._console import out
+from memplan.cli._destination import check_destination
 from memplan.cli._job import Job
 from memplan.cli._live import live_progress
 from memplan.cli._model import ModelOptions
@@ -87,17 +88,15 @@ def plot(
             write_text(output, pictures.interactive_map(job.problem, drawn, pool=pool))
         else:
             _save(pictures.memory_map(job.problem, drawn, pool=pool), output)
-    out.print(f"Wrote {plain(str(output))}", soft_wrap=True)
+    out.print(f"Wrote {plain(str(output))}")
 
 
 def _check_request(output: Path, view: View, plan: Path | None, pool: str | None, beside: str | None) -> None:
     """Refuse what cannot be drawn before any time goes into solving."""
-    suffix = output.suffix.lower()
-    if suffix not in _SUFFIXES:
-        raise InputError(f"{output}: a picture's name must end in {', '.join(_SUFFIXES)}")
+    check_destination(output, _SUFFIXES, [])
     if view is not View.MAP and (plan or pool or beside):
         raise InputError(f"PLAN, --pool and --beside are for the memory map, not for --view {view}")
-    if suffix != ".html":
+    if output.suffix.lower() != ".html":
         require("matplotlib", extra="plot").use("agg")
     elif view is not View.MAP or beside:
         raise InputError(f"{output}: an HTML page holds one plan's memory map; use .png or .svg")

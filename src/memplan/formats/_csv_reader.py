@@ -61,6 +61,8 @@ def _read_top(table: Table, needed: str) -> tuple[list[Pool], list[str]]:
         elif "pool" in names or ("id" in names and not set(names).isdisjoint(POOL_COLUMNS)):
             pool_header = ["pool" if name == "id" else name for name in names]
             check_unknown(pool_header, POOL_COLUMNS)
+        elif "capacity" in names and needed == "size":  # Taken for a title, the limit would be lost.
+            raise InputError("a capacity must be in a table of pools, under the header pool,capacity")
         else:
             titles.append(cells)
     raise InputError("a quote that opens above the header swallows it")
