@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+Floats = NDArray[np.float64]
 
 # Above any offset that a plan can need, yet small enough that two of them can be added.
 UNLIMITED = 2**61

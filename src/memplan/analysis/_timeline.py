@@ -30,6 +30,23 @@ def union_size(ranges: Iterable[tuple[int, int]]) -> int:
     return total
 
 
+def sections_of(starts: Ints, ends: Ints) -> tuple[Ints, Ints, Ints]:
+    """The step of each section, and the range of sections that each lifetime covers."""
+    # A section is a start that no other start follows before the next end.
+    points = np.unique(starts)
+    ended = np.searchsorted(np.sort(ends), points, side="right")
+    steps = points[np.diff(ended, append=len(ends) + 1) > 0]
+    return steps, np.searchsorted(steps, starts), np.searchsorted(steps, ends)
+
+
+def section_sums(firsts: Ints, ends: Ints, weights: Ints, count: int) -> Ints:
+    """For each of ``count`` sections, the sum of the weights whose ranges cover it."""
+    changes = np.zeros(count + 1, np.int64)
+    np.add.at(changes, firsts, weights)
+    np.subtract.at(changes, ends, weights)
+    return np.cumsum(changes[:-1])
+
+
 class Timeline:
     """Stays: unit ``units[k]`` holds ``weights[k]`` bytes in the sections ``[firsts[k], ends[k])``.
 
@@ -48,19 +65,12 @@ class Timeline:
         self.units, starts, ends, self.weights = np.hstack(
             [columns, np.array(others, np.int64).reshape(-1, 4).T]
         )
-        # A section is a start that no other start follows before the next end.
-        points = np.unique(starts)
-        ended = np.searchsorted(np.sort(ends), points, side="right")
-        self.steps = points[np.diff(ended, append=len(ends) + 1) > 0]
-        self.firsts, self.ends = np.searchsorted(self.steps, starts), np.searchsorted(self.steps, ends)
+        self.steps, self.firsts, self.ends = sections_of(starts, ends)
         self.count = len(self.steps)
 
     def loads(self, weights: Ints) -> Ints:
         """For each section, the sum of ``weights`` over the stays in it."""
-        changes = np.zeros(self.count + 1, np.int64)
-        np.add.at(changes, self.firsts, weights)
-        np.subtract.at(changes, self.ends, weights)
-        return np.cumsum(changes[:-1])
+        return section_sums(self.firsts, self.ends, weights, self.count)
 
     def live_units(self, section: int) -> Ints:
         return self.units[(self.firsts <= section) & (section < self.ends)]

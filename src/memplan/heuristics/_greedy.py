@@ -101,7 +101,7 @@ class Packer:
         self.sizes[number] = max(self.sizes[number], offset + extent)
 
 
-def _lengths(instance: Instance) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
+def lengths(instance: Instance) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
     """Each unit's lifetime in steps; where that says too little, its number of conflicts."""
     conflicts, units = instance.conflicts, instance.units
     if not conflicts.by_lifetime_alone:
@@ -123,16 +123,16 @@ def by_start(instance: Instance) -> Ints:
 
 
 def by_length(instance: Instance) -> Ints:
-    return np.lexsort((-instance.units.extents, -_lengths(instance)))
+    return np.lexsort((-instance.units.extents, -lengths(instance)))
 
 
 def by_area(instance: Instance) -> Ints:
-    return np.argsort(-_lengths(instance) * instance.units.extents, kind="stable")
+    return np.argsort(-lengths(instance) * instance.units.extents, kind="stable")
 
 
 def by_traffic(instance: Instance) -> Ints:
     """Most accesses for the room taken first, so that those win a small fast pool."""
-    room = (1 + _lengths(instance)) * (1 + instance.units.extents)
+    room = (1 + lengths(instance)) * (1 + instance.units.extents)
     return np.lexsort((-instance.units.extents, -instance.units.accesses.astype(float) / room))
 
 
