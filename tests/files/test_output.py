@@ -1,6 +1,8 @@
+import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -41,6 +43,30 @@ def test_a_full_disk_leaves_the_old_file_and_no_other(name, rows, file, tmp_path
     )
     assert (done.returncode, done.stderr) == (2, f"error: {path}: cannot write it: File too large\n")
     assert (path.read_text(), set(tmp_path.iterdir())) == ("old", {problem, path})
+
+
+def run_printing_to(stdout, arguments, folder):
+    memplan.write(folder / "p.csv", PROBLEM)
+    command = [sys.executable, "-m", "memplan", *arguments.split(), "p.csv", "-o", "out.csv"]
+    done = subprocess.run(command, cwd=folder, stdout=stdout, stderr=subprocess.PIPE, text=True)
+    assert (folder / "out.csv").exists()
+    return done.returncode, done.stderr
+
+
+@pytest.mark.parametrize("arguments", ["solve", "solve --json", "compare --method xla"])
+def test_a_closed_pipe_costs_no_output_and_is_not_taken_for_not_fitting(arguments, tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "wb") as pipe:
+        assert run_printing_to(pipe, arguments, tmp_path) == (141, "")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
+@pytest.mark.parametrize("arguments", ["solve", "compare --method xla --json"])
+def test_a_full_disk_behind_standard_output_gets_one_message(arguments, tmp_path):
+    with Path("/dev/full").open("wb") as full:
+        status, message = run_printing_to(full, arguments, tmp_path)
+    assert (status, message) == (2, "error: cannot write to standard output: No space left on device\n")
 
 
 @pytest.mark.parametrize("faulty", [OVERLAPPING, Result(Status.FEASIBLE, OVERLAPPING, 6, 0)])

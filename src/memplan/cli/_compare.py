@@ -4,10 +4,9 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
 import typer
 
-from memplan.cli._console import out
+from memplan.cli._console import print_json, show
 from memplan.cli._destination import check_destination
 from memplan.cli._model import ModelOptions
 from memplan.cli._open import open_job, takes_model_options
@@ -93,17 +92,15 @@ def compare(
         jobs=jobs,
         scheduler=scheduler,
     )
-    if as_json:
-        # Unlike the json module, this writes an infinite gap as null.
-        print(
-            msgspec.json.format(
-                msgspec.json.encode({"rows": comparison.rows, "summary": comparison.summary()})
-            ).decode()
-        )
-    else:
-        out.print(str(comparison))
-    for path in output or ():
-        write_text(path, writers[path.suffix.lower()](comparison))
+    # Long runs went into this, so a failure to print must not cost the files, nor the other way round.
+    try:
+        if as_json:
+            print_json({"rows": comparison.rows, "summary": comparison.summary()})
+        else:
+            show(str(comparison))
+    finally:
+        for path in output or ():
+            write_text(path, writers[path.suffix.lower()](comparison))
 
 
 def _problem(

@@ -9,3 +9,4 @@ class Exit(IntEnum):
     BAD_INPUT = 2
     NO_PLAN = 3
     CRASHED = 70  # EX_SOFTWARE in sysexits.h.
+    PIPE_CLOSED = 141

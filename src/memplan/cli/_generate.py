@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from memplan.cli._console import out
+from memplan.cli._console import show
 from memplan.cli._destination import check_destination
 from memplan.cli._options import Seed
 from memplan.formats._dispatch import PROBLEM_WRITERS, write
@@ -29,4 +29,4 @@ def generate(
     problem = study.generate(family, buffers, seed=seed)
     write(output, problem)
     optimum = f", optimum {problem.meta['optimum']:,}" if "optimum" in problem.meta else ""
-    out.print(f"{plain(str(output))}: {buffers:,} buffers{optimum}")
+    show(f"{plain(str(output))}: {buffers:,} buffers{optimum}")

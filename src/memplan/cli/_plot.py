@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
-from memplan.cli._console import out
+from memplan.cli._console import show
 from memplan.cli._destination import check_destination
 from memplan.cli._job import Job
 from memplan.cli._live import live_progress
@@ -88,7 +88,7 @@ def plot(
             write_text(output, pictures.interactive_map(job.problem, drawn, pool=pool))
         else:
             _save(pictures.memory_map(job.problem, drawn, pool=pool), output)
-    out.print(f"Wrote {plain(str(output))}")
+    show(f"Wrote {plain(str(output))}")
 
 
 def _check_request(output: Path, view: View, plan: Path | None, pool: str | None, beside: str | None) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
-from memplan.cli._console import out
+from memplan.cli._console import show
 from memplan.cli._destination import check_destination
 from memplan.cli._model import ModelOptions
 from memplan.cli._open import open_job, takes_model_options
@@ -41,12 +41,10 @@ def shrink(
     problem = open_job(file, model, capacity).problem
     with naming(file):
         example = study.shrink(problem, method, time_limit=time_limit)
-    out.print(
-        f"{len(example.problem.buffers):,} of {len(problem.buffers):,} buffers. {plain(example.message)}"
-    )
-    out.print(_table(example.problem, example.plan, example.better))
     if output:
         write(output, example.problem)
+    show(f"{len(example.problem.buffers):,} of {len(problem.buffers):,} buffers. {plain(example.message)}")
+    show(_table(example.problem, example.plan, example.better))
 
 
 def _table(problem: Problem, plan: Plan | None, better: Plan) -> Table:

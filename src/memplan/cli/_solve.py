@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from memplan.cli._console import out
+from memplan.cli._console import printing, show
 from memplan.cli._destination import check_destination
 from memplan.cli._exit import Exit
 from memplan.cli._live import live_progress
@@ -97,7 +97,7 @@ def solve(
     else:
         print_lines([*_lines(job.problem, result, first_fit), *_output_lines(output, saved)])
         for line in report.lines:
-            out.print(plain(line))
+            show(plain(line))
     raise typer.Exit(_EXITS.get(result.status, Exit.VALID_PLAN).value)
 
 
@@ -154,5 +154,6 @@ def _print_json(problem: Problem, result: Result, more: dict[str, object]) -> No
         "seconds": result.seconds,
         "interrupted": result.interrupted,
     }
-    sys.stdout.flush()
-    dump_result(sys.stdout.buffer, problem, result, run | more)
+    with printing():
+        sys.stdout.flush()
+        dump_result(sys.stdout.buffer, problem, result, run | more)

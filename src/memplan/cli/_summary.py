@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from rich.text import Text
 
-from memplan.cli._console import out
+from memplan.cli._console import show
 from memplan.formats._placements import pool_sizes
 from memplan.model._plan import Plan
 from memplan.model._problem import Problem
@@ -19,7 +19,7 @@ def print_lines(lines: Iterable[Line]) -> None:
     labelled = [(plain(label), plain(text)) for label, text in lines]
     width = max(len(label) for label, _ in labelled)
     for label, text in labelled:
-        out.print(Text.assemble((label.ljust(width), "bold"), "  ", text))
+        show(Text.assemble((label.ljust(width), "bold"), "  ", text))
 
 
 def percent(fraction: float) -> str:
