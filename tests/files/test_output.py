@@ -97,3 +97,11 @@ def test_a_replaced_file_keeps_its_mode_and_the_links_to_it(file, tmp_path):
 def test_what_cannot_be_written_is_refused(name, result, options, message, tmp_path):
     with pytest.raises(InputError, match=f"{name}: .*{message}"):
         memplan.write(tmp_path / name, PROBLEM, result, **options)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a file name")
+@pytest.mark.parametrize("command", [["compare", "--json"], ["shrink", "-o", "small.json"]])
+def test_a_file_name_that_is_not_utf_8_can_go_into_outputs(command, cli, file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = file(os.fsdecode(b"caf\xe9.csv"), "id,lower,upper,size\na,0,1,4\nb,1,2,4\n")
+    assert cli(*command, path, "--method", "bump").status == 0

@@ -13,6 +13,7 @@ from memplan.model._errors import InputError
 from memplan.model._plan import Placement, Plan
 from memplan.model._pool import Pool
 from memplan.model._problem import Problem
+from memplan.model._text import plain
 
 _TOTALS = ("total", "totals", "sum", "grand total")
 
@@ -27,7 +28,7 @@ def read_problem(path: Path) -> Problem:
     if not pools and "pool" in header:
         names = dict.fromkeys(name for buffer in buffers for name in buffer.pools or ())
         pools = [Pool(name) for name in names]
-    return Problem(buffers, pools, name=path.stem)
+    return Problem(buffers, pools, name=plain(path.stem))
 
 
 def read_plan(path: Path, problem: Problem) -> Plan:

@@ -15,6 +15,7 @@ from memplan.model._checks import MAX_INT64, label, whole
 from memplan.model._errors import InputError
 from memplan.model._names import distinct
 from memplan.model._problem import Problem
+from memplan.model._text import plain
 from memplan.solver._presolve import independent_parts
 from memplan.study._measure import Engine
 
@@ -63,7 +64,9 @@ def check_seconds(seconds: object, what: str) -> None:
 def instance_names(problems: Iterable[Problem | FilePath]) -> list[str]:
     """A problem's own name or a file's stem; the whole path where stems repeat."""
     names = [
-        (Path(each).stem, str(each)) if isinstance(each, str | PathLike) else (_own_name(each),) * 2
+        (plain(Path(each).stem), plain(str(each)))
+        if isinstance(each, str | PathLike)
+        else (_own_name(each),) * 2
         for each in problems
     ]
     repeats = Counter(short for short, _ in names)

@@ -44,11 +44,11 @@ def interference(problem: Problem, *, ax: Axes | None = None) -> Axes:
     angles = {buffer.name: math.pi / 2 - math.tau * k / len(nodes) for k, buffer in enumerate(nodes)}
     edges = [edge for edge in interference_graph(part).edges if shown.issuperset(edge)]
 
-    ax = axes_or_new(ax, 7, 7.2)
+    ax = axes_or_new(ax, 7, 7.9)
     count = len(problem.buffers)
     cut = f"\n{len(nodes)} of {count:,} buffers shown" if len(nodes) < count else ""
     tidy(ax, f"Heaviest clique: {weight:,} bytes in {len(clique):,} of {count:,} buffers{cut}")
-    reach = 1.2 + 0.017 * min(max((len(b.name) for b in nodes), default=0), 18)
+    reach = 1.2 + 0.022 * min(max((len(b.name) for b in nodes), default=0), 18)
     ax.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
     ax.set_axis_off()
     _draw_chords(ax, [(angles[a], angles[b]) for a, b in edges if not {a, b} <= clique], MUTED, 0.8)
