@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,7 +26,13 @@ _MOST_OUTLINED = 1500
 _MOST_AS_VECTORS = 5000
 _LEGEND_ENTRY_POINTS = 72, 12
 _NAME_POINTS = 7.5
-_NAME_STYLE = AS_TEXT | {"ha": "center", "va": "center", "size": _NAME_POINTS, "color": INK, "clip_on": True}
+_NAME_STYLE: dict[str, Any] = AS_TEXT | {
+    "ha": "center",
+    "va": "center",
+    "size": _NAME_POINTS,
+    "color": INK,
+    "clip_on": True,
+}
 _POINTS_PER_CHARACTER = 0.68 * _NAME_POINTS
 
 

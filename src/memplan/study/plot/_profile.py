@@ -27,7 +27,7 @@ def performance_profile(comparison: Comparison | Iterable[Row], *, ax: Axes | No
     Higher is better. A run with no valid plan is within no gap, so its planner's curve ends below 100%.
     Instances on which no planner found a plan are left out.
     """
-    gaps = _gaps_by_planner(getattr(comparison, "rows", comparison))
+    gaps = _gaps_by_planner(comparison if isinstance(comparison, Iterable) else comparison.rows)
     widest = max((gap for runs in gaps.values() for gap in runs if np.isfinite(gap)), default=0)
     right = max(1.25 * widest, 0.01)
     ax = axes_or_new(ax, 9, 4.5)
