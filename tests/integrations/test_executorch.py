@@ -63,6 +63,8 @@ def test_branches_and_state_survive_several_runs():
     assert outputs(planned, inputs) == outputs(default, inputs)
 
 
+# ExecuTorch places the third tensor before it counts the in-place result, so its own plan overlaps.
+@pytest.mark.filterwarnings("ignore:the warm start is invalid")
 def test_arenas_padding_reserved_bytes_and_in_place_results_are_kept():
     def spec(lifetime, mem_id=None, base=None):
         made = exir.tensor.TensorSpec(torch.float32, torch.Size([7]))

@@ -29,8 +29,8 @@ def planning_pass(algorithm: "Algorithm | None" = None, **pass_options: Any) -> 
 class Algorithm:
     """An entry for a ``MemoryPlanningAlgorithmSuite`` that calls :func:`memplan.solve` with ``options``.
 
-    It starts from ExecuTorch's own plan, so it is never worse. ``solved`` gets a problem and its result
-    for each graph that is planned; branches and loop bodies come before the graph that runs them.
+    It starts from ExecuTorch's own plan, so it is never worse if that is valid. ``solved`` gets a problem
+    and its result for each graph; branches and loop bodies come before the graph that runs them.
     """
 
     def __init__(self, **options: Any) -> None:
