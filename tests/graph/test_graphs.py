@@ -270,3 +270,13 @@ def test_any_limit_gives_a_plan(limit):
 def test_reorder_and_parallel_exclude_each_other():
     with pytest.raises(InputError, match="exclude each other"):
         solve_graph(two_branches(), reorder=True, parallel=True)
+
+
+def test_weights_alone_over_a_pools_capacity_are_infeasible():
+    builder = GraphBuilder()
+    weights = [builder.constant(name, raw(64)) for name in "vw"]
+    first = builder.call("scale", [builder.input("x", ROW), weights[0]], ROW)
+    graph = builder.build(builder.call("scale", [first, weights[1]], ROW))
+    for capacity, status in (127, "infeasible"), (128, "optimal"):
+        pools = [Pool("ram"), Pool("rom", capacity, kind="constant")]
+        assert solve_graph(graph, pools=pools).result.status == status

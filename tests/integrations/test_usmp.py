@@ -114,3 +114,14 @@ def test_tvms_own_algorithms_give_tvms_recorded_allocations(corpus, algorithm):
         found = usmp.plan(infos.values(), case["memory_pressure"], method=algorithm.replace("_", "-"))
         places = {info.name_hint: [pool.pool_name, offset] for info, (pool, offset) in found.items()}
         assert places == case["results"][algorithm]["placements"]
+
+
+def test_a_conflict_listed_on_one_side_holds_whatever_the_repeats():
+    a, b = (BufferInfo(name, 4, [RAM]) for name in "ab")
+    a.set_conflicts([b, a, b])
+    assert usmp.allocated_sizes(usmp.plan([a, b])) == {RAM: 8}
+
+
+def test_a_buffer_leaves_its_first_pool_for_bytes_that_are_paid_for_anyway():
+    a, b = BufferInfo("a", 4, [WorkspacePoolInfo("first"), RAM]), BufferInfo("b", 4, [RAM])
+    assert usmp.allocated_sizes(usmp.plan([a, b])) == {RAM: 4}

@@ -118,3 +118,12 @@ def test_packed_types_come_as_their_bytes():
     problem = to_problem(graph)
     array = Arena(problem, Plan.from_offsets(problem, [0]), graph=graph)["x"]
     assert (array.shape, array.dtype) == ((3,), np.uint8)
+
+
+def test_inputs_aliased_into_a_concatenation_are_written_straight_into_it():
+    halves = [Buffer(name, 4, (0, 2), alias=memplan.Alias("both", at)) for name, at in (("a", 0), ("b", 4))]
+    problem = Problem([*halves, Buffer("both", 8, (1, 3))])
+    result = memplan.solve(problem)
+    arena = Arena(problem, result.plan)
+    arena["a"][:], arena["b"][:] = 1, 2
+    assert (result.objective, arena["both"].tolist()) == (8, [1, 1, 1, 1, 2, 2, 2, 2])
