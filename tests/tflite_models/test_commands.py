@@ -1,6 +1,9 @@
 """Model files on the command line."""
 
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 
@@ -13,12 +16,13 @@ EVERYTHING = ["--reorder", "--in-place", "--overlap"]
 
 @pytest.fixture
 def run(capsys):
-    """The exit status of a command, and all that it printed, with wrapped lines joined."""
+    """The exit status of a command, and its JSON or else all that it printed, with wrapped lines joined."""
 
     def command(*arguments):
         with pytest.raises(SystemExit) as stop:
             main(list(map(str, arguments)))
-        return stop.value.code or 0, " ".join("".join(capsys.readouterr()).split())
+        out, err = capsys.readouterr()
+        return stop.value.code or 0, " ".join((out if "--json" in arguments else out + err).split())
 
     return command
 
@@ -75,6 +79,7 @@ def test_capacity_counts_for_every_order(run, small_cnn, tmp_path):
     output = tmp_path / "planned.tflite"
     assert (run("solve", small_cnn, "--capacity", "45000", "-o", output)[0], output.exists()) == (1, False)
     assert run("solve", small_cnn, "--capacity", "45000", "--reorder", "--just-fit", "-o", output)[0] == 0
+    assert "--reorder: the peak would be 41,472" in run("solve", small_cnn, "--capacity", "45000")[1]
 
 
 def test_scratch_is_reserved_by_kind_and_by_name(run, small_cnn):
@@ -126,6 +131,16 @@ def test_an_onnx_model_takes_the_same_flags(run, tmp_path):
     report = json.loads(run("solve", path, *flags, *EVERYTHING, "-o", plan, "--json")[1])["model"]
     assert (report["before"], report["after"]) == (272, 144)
     assert run("check", path, plan, *flags)[0] == 0
+    # Here the input alone is as heavy as the operator that overwrites it.
+    assert "operator Relu_0" in run("solve", path, "--dim", "N=8", "--in-place")[1]
     for refused in ["--verify"], ["-o", tmp_path / "net.tflite"]:
         status, message = run("solve", path, *flags, *refused)
         assert (status, "only a .tflite model" in message) == (2, True)
+
+
+def test_the_planned_file_does_not_depend_on_the_hash_seed(small_cnn, tmp_path):
+    for seed in "12":
+        command = ["solve", small_cnn, *EVERYTHING, "--work-limit", "5", "-o", tmp_path / f"{seed}.tflite"]
+        environment = os.environ | {"PYTHONHASHSEED": seed}
+        subprocess.run([sys.executable, "-m", "memplan", *command], env=environment, check=True)
+    assert (tmp_path / "1.tflite").read_bytes() == (tmp_path / "2.tflite").read_bytes()

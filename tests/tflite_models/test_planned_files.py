@@ -36,6 +36,14 @@ def test_verify_reports_the_real_head_and_the_whole_arena(small_cnn):
     assert (found.tensors, found.varying_tensors, found.outputs_vary) == (16, 16, True)
 
 
+def test_verify_takes_any_time_limit_above_zero(small_cnn):
+    planned = plan_model(small_cnn)
+    assert planned.verify(invocations=1, time_limit=float("inf")).invocations == 1
+    for limit in 0, None, float("nan"):
+        with pytest.raises(InputError, match="time limit must be a number above 0"):
+            planned.verify(time_limit=limit)
+
+
 def test_verify_catches_a_planted_overlap_and_names_the_first_tensor_spoilt(small_cnn):
     model = TfliteModel.read(small_cnn)
     offsets = {name: place.offset for name, place in plan_model(small_cnn).result.plan.placements.items()}

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -62,9 +62,8 @@ class ModelJob(Job):
     def read_plan(self, path: Path) -> Plan:
         saved, ours = self._source.saved_plan(path), self._rules
         assert saved.plan is not None
-        if unasked := [f"--{name}" for name in saved.rules.names if name not in ours.names]:
-            message = f"{path} was planned with {' and '.join(unasked)}: {KERNEL_CAVEAT}"
-            warnings.warn(message, MemplanWarning, stacklevel=1)
+        if unasked := [name for name in saved.rules.names if name not in ours.names]:
+            _warn_of_sharing(f"{path} was planned with", unasked)
         rules = Rules(ours.in_place or saved.rules.in_place, ours.overlap or saved.rules.overlap)
         shared = Candidate.of_plan(saved.graph, rules, saved.plan)
         self.problem = shared.problem(self._source.graph, [Pool("main", self._capacity)])
@@ -85,3 +84,8 @@ class ModelJob(Job):
 
     def write(self, path: Path, result: Result) -> None:
         self._planned.write(path)
+
+
+def _warn_of_sharing(opening: str, names: Iterable[str]) -> None:
+    flags = " and ".join(f"--{name}" for name in names)
+    warnings.warn(f"{opening} {flags}: {KERNEL_CAVEAT}", MemplanWarning, stacklevel=1)

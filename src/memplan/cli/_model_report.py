@@ -70,14 +70,16 @@ def _plan_lines(planned: PlannedModel, data: dict[str, Any]) -> Iterator[Line]:
 
 
 def _outlook_lines(data: dict[str, Any]) -> Iterator[Line]:
-    reached = data["before"] if data["after"] is None else data["after"]
     for position, (flags, load) in enumerate(data["other_flags"].items()):
-        gain = (
-            f"could save up to {reached - load:,} more (to {load:,})"
-            if load < reached
-            else "no saving in sight"
-        )
-        yield "" if position else "other flags", f"{flags}: {gain}"
+        yield "" if position else "other flags", f"{flags}: {_prospect(data['after'], load)}"
+
+
+def _prospect(reached: int | None, load: int) -> str:
+    if reached is None:
+        return f"the peak would be {load:,}"
+    return (
+        f"could save up to {reached - load:,} more (to {load:,})" if load < reached else "no saving in sight"
+    )
 
 
 def _verification_lines(found: Verification, predicted: int) -> Iterator[Line]:

@@ -1,5 +1,6 @@
 """Comparing a planned model with its original in the real interpreter."""
 
+import math
 import os
 import pickle
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Real
 
 from memplan.formats._tflite._lowering import MAX_HEAD
 from memplan.formats._tflite._model import TfliteModel
@@ -52,6 +54,8 @@ def require_interpreter() -> None:
 def verify(original: TfliteModel, planned: bytes, invocations: int, time_limit: float) -> Verification:
     """Raises :class:`InvalidPlanError` unless both give the same bits in every output and inner tensor."""
     require_interpreter()
+    if not (isinstance(time_limit, Real) and float(time_limit) > 0):
+        raise InputError(f"the time limit must be a number above 0, not {time_limit!r}")
     trial, names = make_trial(original, whole(invocations, "invocations", 1, 1_000_000))
     started = time.monotonic()
     try:
@@ -123,7 +127,7 @@ def _run(trial: Trial, time_limit: float) -> Observation:
             [sys.executable, "-P", "-m", f"{__package__}._interpreter"],
             input=pickle.dumps(trial),
             capture_output=True,
-            timeout=time_limit,
+            timeout=time_limit if math.isfinite(time_limit) else None,
             env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
         )
     except subprocess.TimeoutExpired:

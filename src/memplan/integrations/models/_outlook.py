@@ -1,7 +1,7 @@
 """Where a model's peak is, and how low the flags that were not given could bring it."""
 
 from memplan.graph._graph import Graph
-from memplan.graph._liveness import Timeline
+from memplan.graph._liveness import UNUSED, Timeline
 from memplan.graph._loads import peak_load
 from memplan.graph._reorder import MOVES, reorder
 from memplan.graph._sharing import Rules
@@ -13,10 +13,15 @@ _GLANCE = MOVES // 10
 
 
 def peak_operator(found: GraphResult) -> str | None:
-    """None if the peak is before the first operator, or is not at one step."""
-    steps = [peak.step for peak in found.result.peaks if peak.step is not None and peak.step >= 0]
-    operator = Timeline(found.graph).running[steps[0]] if steps else None
-    return operator.name if operator else None
+    """The first operator during which all the buffers of the peak are live, if there is one."""
+    if not found.result.peaks:
+        return None
+    timeline = Timeline(found.graph)
+    starts, ends = zip(
+        *(timeline.lifetimes.get(n, UNUSED) for n in found.result.peaks[0].buffers), strict=True
+    )
+    running = (timeline.running[step] for step in range(max(0, *starts), min(ends)))
+    return next((operator.name for operator in running if operator), None)
 
 
 def prospects(graph: Graph, given: set[str]) -> dict[tuple[str, ...], int]:
