@@ -18,7 +18,7 @@ from memplan.model._plan import Placement, Plan, objective
 from memplan.model._pool import Pool
 from memplan.model._problem import Problem
 from memplan.model._result import Progress, Result, Status
-from memplan.solver._cpsat import CpSatModel
+from memplan.solver._cpsat._model import CpSatModel
 from memplan.solver._solve import solve
 from memplan.solver._verify import verify
 

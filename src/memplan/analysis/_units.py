@@ -57,6 +57,15 @@ class Units:
         fits = self.firsts <= self.lasts
         return np.where(fits.any(axis=1, keepdims=True), fits, self.firsts < UNLIMITED)
 
+    @cached_property
+    def stacked_size(self) -> int:
+        """A pool of this size holds all the units, if any size does."""
+        return int(self.firsts[self.firsts < UNLIMITED].max(initial=0) + (self.extents + self.strides).sum())
+
+    @cached_property
+    def used_pools(self) -> list[int]:
+        return sorted({pool for menu in self.menus for pool in menu})
+
     def members(self, units: Ints | int) -> Ints:
         """The positions of the buffers in these units."""
         units = np.atleast_1d(units)

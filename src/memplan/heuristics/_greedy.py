@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from memplan.analysis._arrays import UNLIMITED, Ints, row_starts
+from memplan.analysis._arrays import UNLIMITED, Flags, Floats, Ints, row_starts
 from memplan.analysis._conflicts import Pairs
 from memplan.analysis._instance import Instance
 from memplan.analysis._units import Layout
@@ -49,6 +49,12 @@ class Packer:
         for unit in order[self.layout.pools[order] == _UNPLACED].tolist():
             self._place(unit, None)
         return self.layout
+
+    def keep(self, layout: Layout, kept: Flags) -> None:
+        """Start with these units where ``layout`` has them."""
+        self.layout.pools[kept], self.layout.offsets[kept] = layout.pools[kept], layout.offsets[kept]
+        tops = np.where(kept, layout.offsets + self.units.extents, 0)
+        self.sizes = [int(tops[layout.pools == pool].max(initial=0)) for pool in range(len(self.sizes))]
 
     def with_neighbours(self, order: Ints) -> Iterator[tuple[int, Pairs]]:
         """Each unit with its conflicts, which are worked out a block at a time to bound the memory."""
@@ -101,7 +107,7 @@ class Packer:
         self.sizes[number] = max(self.sizes[number], offset + extent)
 
 
-def lengths(instance: Instance) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
+def lengths(instance: Instance) -> Floats:
     """Each unit's lifetime in steps; where that says too little, its number of conflicts."""
     conflicts, units = instance.conflicts, instance.units
     if not conflicts.by_lifetime_alone:

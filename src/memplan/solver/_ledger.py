@@ -15,6 +15,9 @@ from memplan.analysis._validator import Validator
 from memplan.model._errors import InvalidPlanError
 from memplan.model._evidence import Certificate, Evidence
 
+# A problem this small is the evidence for its own bound, as the other engine can solve it again.
+_MOST_OWN_SUBSET = 24
+
 
 class Ledger:
     """Engines report here from any thread. ``on_change`` gets the source of each improvement."""
@@ -74,9 +77,12 @@ class Ledger:
             if self.cost is not None and (bound is None or bound > self.cost):
                 self._retract(engine)
                 return
+            units = self.instance.units
+            if not buffers and len(units.of) <= _MOST_OWN_SUBSET:
+                buffers = units.names(np.arange(units.count))
             proof = Certificate(Evidence.SUBSET if buffers else Evidence.ENGINE, bound, (), buffers, engine)
             if bound == self.certificate.bound:
-                if buffers and self.certificate.kind is not Evidence.CLIQUE:
+                if buffers and self.certificate.kind is Evidence.ENGINE:
                     self.certificate = proof
             elif bound is None:
                 self.certificate = proof

@@ -1,14 +1,28 @@
-"""Which engines work on a problem, and in what order."""
+"""Which engines work on a problem, in what order, and with what share of the time."""
 
+import math
 from contextlib import suppress
 
-from memplan.heuristics._greedy import GREEDY_PLANNERS
-from memplan.model._errors import NoPlanError
-from memplan.solver._cpsat_tasks import whole_model
-from memplan.solver._crew import Task, run_crew
-from memplan.solver._run import Run
+import numpy as np
 
-ENGINES = ("auto", "search", "cpsat")
+from memplan.analysis._instance import Instance
+from memplan.heuristics._greedy import GREEDY_PLANNERS, Packer, by_traffic
+from memplan.model._errors import NoPlanError
+from memplan.solver._budget import Budget
+from memplan.solver._crew import Task, run_crew
+from memplan.solver._engines import Engines
+from memplan.solver._ledger import Ledger
+from memplan.solver._preferences import prefer_earlier_pools
+from memplan.solver._run import Run
+from memplan.solver._skyline._goal import filling_goal, traffic
+
+# First fit is skipped where it would take longer than loading the kernels.
+_MOST_FIRST_FIT_SECONDS = 0.8
+# The search holds every conflict and every member of every section.
+_MOST_SEARCH_PAIRS = 1_500_000
+_MOST_MODEL_PAIRS = 150_000
+_MOST_BRANCHING_UNITS = 40
+_OVERTIME_SECONDS = 0.05
 
 
 class Portfolio:
@@ -18,10 +32,93 @@ class Portfolio:
 
     def solve(self) -> None:
         for ledger in self.run.ledgers:
-            with suppress(NoPlanError):
-                ledger.offer(GREEDY_PLANNERS["first-fit"].layout(ledger.instance), "first-fit")
+            self._start(ledger)
         unsolved = [ledger for ledger in self.run.ledgers if not ledger.done]
+        if unsolved and self.method != "cpsat" and not self.run.budget.expired():
+            engines = self._engines(unsolved[0], Budget(self.run.budget.clock, self.run.budget.deadline))[0]
+            self._work([[Task("loading the kernels", engines.load())]], engines)
         for done, ledger in enumerate(unsolved):
-            budget = self.run.budget.share(1 / (len(unsolved) - done))
-            task = Task("CP-SAT", whole_model(ledger, budget, self.seed, self.workers))
-            run_crew([[task]], ledger, budget, self.run.report_progress)
+            if not self.run.budget.expired():
+                crew = self._engines(ledger, self.run.budget.share(1 / (len(unsolved) - done)))
+                self._work(self._shifts(crew), crew[0])
+        for ledger in self.run.ledgers:
+            prefer_earlier_pools(ledger, self._overdue)
+
+    def _overdue(self) -> bool:
+        return self.run.budget.clock.now() > self.run.budget.deadline + _OVERTIME_SECONDS
+
+    def _work(self, shifts: list[list[Task]], engines: Engines) -> None:
+        run_crew(shifts, engines.ledger, engines.budget, self.run.report_progress)
+
+    def _engines(self, ledger: Ledger, budget: Budget) -> list[Engines]:
+        goal = filling_goal(ledger)
+        return [Engines(ledger, goal, budget, np.random.default_rng([self.seed, k])) for k in range(self.workers)]
+
+    def _start(self, ledger: Ledger) -> None:
+        """Find a first plan, even if that takes longer than the limit."""
+        instance = ledger.instance
+        if ledger.done:
+            return
+        if _first_fit_seconds(instance) > _MOST_FIRST_FIT_SECONDS and self.method != "cpsat" and _can_dive(instance):
+            if ledger.best is None:
+                engines = self._engines(ledger, Budget(self.run.budget.clock))[0]
+                self._work([[Task("the dive", engines.first_dive())]], engines)
+            if ledger.best is not None:
+                return
+        with suppress(NoPlanError):
+            ledger.offer(GREEDY_PLANNERS["first-fit"].layout(instance, self._overdue), "first-fit")
+        if traffic(instance) is None and not ledger.done and not self._overdue():
+            with suppress(NoPlanError):
+                ledger.offer(Packer(instance).pack(by_traffic(instance), self._overdue), "busiest-first")
+
+    def _shifts(self, crew: list[Engines]) -> list[list[Task]]:
+        if self.method == "cpsat":
+            return [[Task("CP-SAT", crew[0].whole_model(self.workers, math.inf))]]
+        shifts = [_skyline_tasks(engines, leads=engines is crew[0]) for engines in crew]
+        instance, goal = crew[0].ledger.instance, crew[0].goal
+        # Where the skyline search is complete it is nearly always the better engine, so CP-SAT starts late.
+        complete = goal.whole and _can_search(instance) and goal.strip.loses_no_plan
+        if not complete and instance.units.count <= _MOST_BRANCHING_UNITS:
+            shifts[0].append(Task("the search over pairs", crew[0].branch(), 4 if self.method == "search" else 0.5))
+        if self.method == "auto":
+            shifts[-1] += _cpsat_tasks(crew[-1], complete)
+        return shifts
+
+
+def _skyline_tasks(engines: Engines, leads: bool) -> list[Task]:
+    instance, tasks = engines.ledger.instance, []
+    if _can_search(instance):
+        tasks += [
+            Task("the search at the bound", engines.search_at_bound(), 1 if engines.goal.whole else 0.2),
+            Task("the search below the best", engines.search_below_best(), 3, 0.03 if leads else 0.1),
+        ]
+    if _can_dive(instance) and (leads or not tasks):
+        tasks.insert(0, Task("the dive", engines.dive(), min(4, instance.units.count / 2000)))
+    return tasks
+
+
+def _cpsat_tasks(engines: Engines, complete: bool) -> list[Task]:
+    instance, whole = engines.ledger.instance, engines.goal.whole
+    small = instance.conflicts.count <= _MOST_MODEL_PAIRS
+    share, delay = (0.3, 0.5) if complete else (3, 0.02)
+    tasks = []
+    if small and not whole:
+        tasks.append(Task("the choice of pools", engines.choose_pools(), share, delay))
+    if small:
+        tasks.append(Task("CP-SAT", engines.whole_model(), share, delay))
+    if _can_search(instance) or not (whole and _can_dive(instance)):
+        tasks.append(Task("CP-SAT neighbourhoods", engines.neighbourhoods(), share, delay))
+    return tasks
+
+
+def _first_fit_seconds(instance: Instance) -> float:
+    count = instance.units.count
+    return 3e-5 * count + 2e-9 * count**2 + 2e-7 * instance.conflicts.count
+
+
+def _can_dive(instance: Instance) -> bool:
+    return instance.conflicts.by_lifetime_alone and not instance.units.pinned.any()
+
+
+def _can_search(instance: Instance) -> bool:
+    return instance.conflicts.count <= _MOST_SEARCH_PAIRS and instance.units.count <= 20_000

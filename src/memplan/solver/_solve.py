@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from memplan.heuristics._registry import find_planner
+from memplan.heuristics._registry import ENGINES, find_planner
 from memplan.model._checks import MAX_INT64, whole
 from memplan.model._errors import InvalidPlanError, NoPlanError
 from memplan.model._plan import Plan
 from memplan.model._problem import Problem
 from memplan.model._result import Progress, Result
 from memplan.solver._cores import worker_count
-from memplan.solver._portfolio import ENGINES, Portfolio
+from memplan.solver._portfolio import Portfolio
 from memplan.solver._presolve import independent_parts
 from memplan.solver._run import Run
 

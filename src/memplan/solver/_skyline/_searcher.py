@@ -1,21 +1,22 @@
 """The search as Python sees it: its memory for one strip, and restarts with fresh rules and priorities."""
 
+from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
-from memplan.analysis._arrays import Ints, row_starts
+from memplan.analysis._arrays import Floats, Ints, row_starts
 from memplan.heuristics._greedy import lengths
-from memplan.solver._kernels import _choice, _search, _state
-from memplan.solver._kernels._jit import Records
-from memplan.solver._kernels._windows import WINDOW
-from memplan.solver._strip import Strip
+from memplan.solver._skyline._kernels import _choice, _search, _state
+from memplan.solver._skyline._kernels._jit import Records
+from memplan.solver._skyline._kernels._windows import WINDOW
+from memplan.solver._skyline._strip import Strip
 
-import os, json
+import os, json, itertools
 P = dict(rules=[0,0,1,1,2,3], decay=.98, spread=1., fits=[0,.5,1,100], noise=[.3,.7], prios=[0,1,2,3], nogoods=1000, learning=1, backjumping=1)
 P.update(json.loads(os.environ.get("P", "{}")))
-_SECONDS_PER_STEP = 1.5e-9
+_SECONDS_PER_STEP = 3e-9
 _SECONDS_PER_RUN = 1e-4
 
 
@@ -62,7 +63,15 @@ class Searcher:
         state.units["priority"] = self._priorities[priority] + noise
         run["steps"] += _SECONDS_PER_RUN / _SECONDS_PER_STEP
         outcome = Outcome(_search.search(state))
-        self.nodes += run["nodes"]
+        self.nodes += int(run["nodes"])
+        return outcome
+
+    def decide(self, limit: int, nodes: int) -> Outcome:
+        """Restart until there is an answer, or about ``nodes`` decisions have been made."""
+        enough, restarts = self.nodes + nodes, restart_lengths(len(self.strip.members))
+        outcome = Outcome.UNDECIDED
+        while outcome is Outcome.UNDECIDED and self.nodes < enough and not self._state.halted[0]:
+            outcome = self.run(limit, next(restarts))
         return outcome
 
     @property
@@ -141,7 +150,7 @@ def _set_ranges(records: Records, field: str, sorted_owners: Ints) -> None:
     records[f"{field}_start"], records[f"{field}_end"] = starts[:-1], starts[1:]
 
 
-def _priorities(strip: Strip, state: _state.Search) -> list[np.ndarray[tuple[int], np.dtype[np.float64]]]:
+def _priorities(strip: Strip, state: _state.Search) -> list[Floats]:
     """Logarithms, so that noise scales them: lifetime, sections, the peak load under the unit, and size."""
     units = state.units
     peaks = np.maximum.reduceat(state.sections["load"][state.stays["section"]], units["stays_start"])
@@ -154,8 +163,11 @@ def _priorities(strip: Strip, state: _state.Search) -> list[np.ndarray[tuple[int
     ]
 
 
-def luby(attempt: int) -> int:
-    """The lengths of restarts: 1, 1, 2, 1, 1, 2, 4, ... from attempt 1."""
-    while (attempt + 1) & attempt:
-        attempt -= (1 << attempt.bit_length() - 1) - 1
-    return (attempt + 1) // 2
+def restart_lengths(units: int) -> Iterator[int]:
+    return (P.get("len", 4) * (units + 8) * factor for factor in luby())
+
+
+def luby() -> Iterator[int]:
+    """1, 1, 2, 1, 1, 2, 4, ...: within a logarithm of the best schedule of restarts, whatever that is."""
+    for round_ in itertools.count(1):
+        yield from (1 << power for power in range((round_ & -round_).bit_length()))

@@ -31,7 +31,7 @@ class CpSatModel:
     """
 
     def __init__(self, problem: Problem, hint: Plan | None = None) -> None:
-        from memplan.solver._formulation import Formulation
+        from memplan.solver._cpsat._formulation import Formulation
 
         self._instance = instance = Instance(problem)
         layout = None
@@ -81,7 +81,7 @@ class CpSatModel:
         return run.result()
 
     def _steps(self, run: Run, workers: int, seed: int) -> Iterator[float]:
-        from memplan.solver._cpsat_run import run_cpsat
+        from memplan.solver._cpsat._running import run_cpsat
 
         ledger, formulation = run.ledgers[0], self._formulation
         if str(self.model.proto.objective) == self._objective:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from memplan.analysis._arrays import Ints
-from memplan.solver._kernels._jit import Record, Records
+from memplan.solver._skyline._kernels._jit import Record, Records
 
 
 def record(whole: str, real: str = "") -> np.dtype[np.void]:

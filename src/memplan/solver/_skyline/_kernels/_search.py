@@ -1,7 +1,7 @@
 """One run of the skyline search: do all units fit below the limit?"""
 
-from memplan.solver._kernels._choice import choose_unit, note_failure
-from memplan.solver._kernels._explanation import (
+from memplan.solver._skyline._kernels._choice import choose_unit, note_failure
+from memplan.solver._skyline._kernels._explanation import (
     acquit,
     blame_section,
     drop_bystanders,
@@ -11,8 +11,8 @@ from memplan.solver._kernels._explanation import (
     merge_saved,
     set_aside,
 )
-from memplan.solver._kernels._jit import Record, entry, inner
-from memplan.solver._kernels._moves import (
+from memplan.solver._skyline._kernels._jit import Record, entry, inner
+from memplan.solver._skyline._kernels._moves import (
     place,
     postpone,
     remember,
@@ -20,10 +20,10 @@ from memplan.solver._kernels._moves import (
     take_back_changes,
     take_back_decision,
 )
-from memplan.solver._kernels._nogoods import blame_nogood, broken_nogood, learn, watch_new_nogoods
-from memplan.solver._kernels._sections import mark_dirty, overfull_section
-from memplan.solver._kernels._state import FREE, NONE, Search
-from memplan.solver._kernels._windows import lift
+from memplan.solver._skyline._kernels._nogoods import blame_nogood, broken_nogood, learn, watch_new_nogoods
+from memplan.solver._skyline._kernels._sections import mark_dirty, overfull_section
+from memplan.solver._skyline._kernels._state import FREE, NONE, Search
+from memplan.solver._skyline._kernels._windows import lift
 
 FOUND, REFUTED, UNDECIDED = range(3)
 

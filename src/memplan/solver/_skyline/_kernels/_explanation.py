@@ -5,9 +5,9 @@ An explanation says: no set of units that includes the `present` ones can be pla
 are taken back, so that it always holds in the current state. At the root it names units that cannot fit.
 """
 
-from memplan.solver._kernels._jit import Record, inner
-from memplan.solver._kernels._sections import highest_floor
-from memplan.solver._kernels._state import PLACED, Search
+from memplan.solver._skyline._kernels._jit import Record, inner
+from memplan.solver._skyline._kernels._sections import highest_floor
+from memplan.solver._skyline._kernels._state import PLACED, Search
 
 # A unit that is not present, but that a leaning one could rest on.
 _POSSIBLE_SUPPORT = 2

@@ -75,10 +75,8 @@ class Formulation:
 
     def _pool_limits(self, exhaustive: bool) -> list[int]:
         units = self.units
-        stacked = int(units.firsts[units.firsts < UNLIMITED].max(initial=0))
-        stacked += int((units.extents + units.strides).sum())
         horizon = max(
-            stacked, _OPEN_HORIZON * exhaustive, int(units.pool_sizes(self.hint).max()) if self.hint else 0
+            units.stacked_size, _OPEN_HORIZON * exhaustive, int(units.pool_sizes(self.hint).max()) if self.hint else 0
         )
         ceiling = units.cost(self.hint) if self.hint and not exhaustive else None
         return [

@@ -8,7 +8,8 @@ from ortools.sat.python import cp_model
 
 from memplan.analysis._units import Layout
 from memplan.solver._budget import Budget
-from memplan.solver._formulation import Formulation
+from memplan.solver._cpsat._assignment import Assignment
+from memplan.solver._cpsat._formulation import Formulation
 
 # Above this CP-SAT's bound, a double, may have been rounded up.
 _EXACT_DOUBLES = 2**52
@@ -31,7 +32,7 @@ class Verdict(NamedTuple):
 
 
 class _Relay(cp_model.CpSolverSolutionCallback):
-    def __init__(self, formulation: Formulation, on_layout: Callable[[Layout], object]) -> None:
+    def __init__(self, formulation: Formulation | Assignment, on_layout: Callable[[Layout], object]) -> None:
         super().__init__()
         self._formulation, self._on_layout = formulation, on_layout
 
@@ -40,7 +41,7 @@ class _Relay(cp_model.CpSolverSolutionCallback):
 
 
 def run_cpsat(
-    formulation: Formulation,
+    formulation: Formulation | Assignment,
     budget: Budget,
     on_layout: Callable[[Layout], object],
     workers: int = 1,

@@ -1,8 +1,8 @@
 """Explanations kept for later: these units cannot all start this high. Each watches one that is still lower."""
 
-from memplan.solver._kernels._explanation import involve
-from memplan.solver._kernels._jit import Record, inner
-from memplan.solver._kernels._state import NONE, Search
+from memplan.solver._skyline._kernels._explanation import involve
+from memplan.solver._skyline._kernels._jit import Record, inner
+from memplan.solver._skyline._kernels._state import NONE, Search
 
 
 @inner

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from memplan.analysis._arrays import UNLIMITED, Ints
-from memplan.solver._kernels._jit import Records, entry, inner
-from memplan.solver._kernels._state import NONE, record
-from memplan.solver._kernels._windows import lift
+from memplan.solver._skyline._kernels._jit import Records, entry, inner
+from memplan.solver._skyline._kernels._state import NONE, record
+from memplan.solver._skyline._kernels._windows import lift
 
 # Units are sorted by first section.
 BOX = record("first end extent offset", "priority")

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from memplan.analysis._arrays import UNLIMITED, Floats, Ints, row_starts
+from memplan.analysis._arrays import UNLIMITED, Flags, Floats, Ints, ints, row_starts
 from memplan.analysis._conflicts import DAWN, DUSK
 from memplan.analysis._timeline import section_sums, sections_of
-from memplan.solver._kernels import _dive
-from memplan.solver._searcher import windows_of
-from memplan.solver._strip import Strip
+from memplan.solver._skyline._kernels import _dive
+from memplan.solver._skyline._searcher import windows_of
+from memplan.solver._skyline._strip import Strip
 
-_SECONDS_PER_BOX = 1.5e-6
+_SECONDS_PER_BOX = 6e-7
 _SECONDS_PER_DIVE = 2e-4
 
 
@@ -29,22 +29,26 @@ class Diver:
         self.work = _SECONDS_PER_DIVE + _SECONDS_PER_BOX * len(timed)
 
     def priorities(self) -> list[Floats]:
-        """Ranks between 0 and 1, by lifetime and by area, each alone and after the peak load under the unit."""
+        """Logarithms, so that noise scales them: area and lifetime, alone or after the peak load; and size."""
         loads = section_sums(self._firsts, self._ends, self._extents, self._sections)
-        peaks, areas = _range_maxima(loads, self._firsts, self._ends), self._lengths * self._extents
-        L, S, N = self._lengths, self._extents, self._ends - self._firsts
-        keys = [(S, L), (areas,), (areas, peaks), (S, L, peaks), (L, S), (S, N)]
-        return [_ranks(np.lexsort(key)) for key in keys]
+        peaks = 100 * _range_maxima(loads, self._firsts, self._ends) / loads.max(initial=1)
+        length, size = np.log(self._lengths), np.log(self._extents)
+        area, length, size = length + size, length + 1e-3 * size, size + 1e-3 * length
+        return [area, area + peaks, length, length + peaks, size]
 
     def dive(self, priorities: Floats) -> int:
         """The height of the plan, or ``UNLIMITED`` if there is none."""
         self._state.boxes["priority"] = priorities
         return int(_dive.dive(self._state))
 
-    def culprits(self, height: int) -> Ints:
-        """Per box, 1 if it is live while the last plan rises above ``height``."""
+    def excess(self, height: int) -> float:
+        """How far the last plan's boxes stick out above ``height``. Unlike its height, this has few plateaus."""
+        return float(np.square(np.maximum(0.0, self._state.boxes["offset"] + self._extents - height)).sum())
+
+    def culprits(self, height: int) -> Flags:
+        """Per box: it is live while the last plan rises above ``height``."""
         high = self._state.boxes["offset"] + self._extents > height
-        crowded = section_sums(self._firsts[high], self._ends[high], np.int64(1), self._sections) > 0
+        crowded = section_sums(self._firsts[high], self._ends[high], ints([1]), self._sections) > 0
         before = np.append(0, np.cumsum(crowded))
         return before[self._ends] > before[self._firsts]
 
@@ -85,9 +89,3 @@ def _range_maxima(values: Ints, starts: Ints, ends: Ints) -> Ints:
         maxima[wide] = np.maximum(values[starts[wide]], values[ends[wide] - width])
         values, width = np.maximum(values[:-width], values[width:]), 2 * width
     return maxima
-
-
-def _ranks(order: Ints) -> Floats:
-    ranks = np.empty(len(order))
-    ranks[order] = np.linspace(0, 1, len(order))
-    return ranks

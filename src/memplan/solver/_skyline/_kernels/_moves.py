@@ -5,10 +5,10 @@ above one of them, and then it is postponed until a neighbour is placed.
 """
 
 from memplan.analysis._arrays import UNLIMITED
-from memplan.solver._kernels._jit import Record, inner
-from memplan.solver._kernels._sections import add_load, touch_floors
-from memplan.solver._kernels._state import FREE, NONE, PLACED, POSTPONED, Search
-from memplan.solver._kernels._windows import lift
+from memplan.solver._skyline._kernels._jit import Record, inner
+from memplan.solver._skyline._kernels._sections import add_load, touch_floors
+from memplan.solver._skyline._kernels._state import FREE, NONE, PLACED, POSTPONED, Search
+from memplan.solver._skyline._kernels._windows import lift
 
 
 @inner

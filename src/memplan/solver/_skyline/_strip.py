@@ -108,9 +108,3 @@ class Strip:
         at = addresses[:, None]
         choices = ((firsts <= at) & (at <= lasts) & ((at - firsts) % strides == 0)).argmax(axis=1)
         return Layout(self.pools[choices], addresses - self.bases[choices])
-
-
-def stacked_size(instance: Instance) -> int:
-    """A pool of this size holds all its units, if any size does."""
-    units = instance.units
-    return int(units.firsts[units.firsts < UNLIMITED].max(initial=0)) + int((units.extents + units.strides).sum())

@@ -3,8 +3,8 @@
 import math
 
 from memplan.analysis._arrays import UNLIMITED
-from memplan.solver._kernels._jit import Record, inner
-from memplan.solver._kernels._state import FREE, NONE, Search
+from memplan.solver._skyline._kernels._jit import Record, inner
+from memplan.solver._skyline._kernels._state import FREE, NONE, Search
 
 LOWEST, LOW_AND_TIGHT, TIGHT, LEAST_SLACK = range(4)
 _LARGEST_BUMP = 1e100

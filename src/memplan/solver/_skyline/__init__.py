@@ -1,0 +1,1 @@
+"""The skyline dive and search."""
