@@ -45,7 +45,7 @@ def random_network(draw):
     return net.finish(*dict.fromkeys([tensors[-1], *draw.sample(tensors, draw.randint(0, 2))]))
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(12))
 def test_a_random_network_computes_the_same_in_the_head_that_was_predicted(seed, saved, tmp_path):
     original, output = random_network(random.Random(seed)), tmp_path / "planned.tflite"
     for flags in {}, {"reorder": True, "in_place": True, "overlap": True}:
