@@ -50,7 +50,7 @@ def test_a_model_file_can_be_drawn(run, tmp_path):
     onnx = pytest.importorskip("onnx")
     text = '<ir_version: 8, opset_import: ["" : 17]> net (float[n] x) => (float[n] y) { y = Relu(x) }'
     onnx.save(onnx.parser.parse_model(text), "net.onnx")
-    assert run("net.onnx --dim n=16 --in-place -o map.html") == (0, "")
+    assert run("net.onnx --dim n=16 --in-place -o map.html")[0] == 0
     assert "64 bytes, at the bound" in (tmp_path / "map.html").read_text()
 
 

@@ -75,6 +75,12 @@ def test_compare_takes_a_model(run, small_cnn):
     assert (status, "64,512" in text) == (0, True)
 
 
+def test_comparisons_and_pictures_warn_of_sharing_too(run, small_cnn, tmp_path):
+    for command in ["compare", "--method", "first-fit"], ["plot", "-o", tmp_path / "map.html"]:
+        assert "reference kernels only" in run(*command, small_cnn, "--in-place")[1]
+        assert "reference kernels only" not in run(*command, small_cnn)[1]
+
+
 def test_capacity_counts_for_every_order(run, small_cnn, tmp_path):
     output = tmp_path / "planned.tflite"
     assert (run("solve", small_cnn, "--capacity", "45000", "-o", output)[0], output.exists()) == (1, False)

@@ -32,6 +32,9 @@ class ModelJob(Job):
         if options.verify:
             self._source.tflite("be verified")
             require_interpreter()
+        if self._rules.names:
+            # Only solve has a report, and only as text; comparisons, pictures and JSON need the caveat too.
+            _warn_of_sharing("figures are for", self._rules.names)
 
     @property
     def problem(self) -> Problem:
