@@ -32,7 +32,9 @@ class Branching:
         self._lasts = np.minimum(units.lasts[order], units.stacked_size).tolist()
         self._candidates = [units.candidates(unit) for unit in order.tolist()]
         self._pools = ledger.instance.problem.pools
-        self._traffic = [[count * pool.access_cost for pool in self._pools] for count in units.accesses[order]]
+        self._traffic = [
+            [count * pool.access_cost for pool in self._pools] for count in units.accesses[order]
+        ]
         one, other, above, below = ledger.instance.edges
         pairs = np.stack([self._ranks[one], self._ranks[other], above, below], axis=1)
         self._pairs = np.unique(pairs[pairs[:, 0] > pairs[:, 1]], axis=0).tolist()
@@ -51,7 +53,9 @@ class Branching:
         for pool, offset, extent in zip(node.pools, node.offsets, self._extents, strict=False):
             sizes[pool] = max(sizes[pool], offset + extent)
         choices = [*((pool,) for pool in node.pools), *self._candidates[taken:]]
-        traffic = sum(min(row[pool] for pool in pools) for row, pools in zip(self._traffic, choices, strict=True))
+        traffic = sum(
+            min(row[pool] for pool in pools) for row, pools in zip(self._traffic, choices, strict=True)
+        )
         return traffic + sum(pool.cost * size for pool, size in zip(self._pools, sizes, strict=True))
 
     def _children(self, node: _Node) -> Iterator[_Node]:

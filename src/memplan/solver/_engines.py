@@ -27,13 +27,13 @@ class Engines:
         yield 0.0
 
     def first_dive(self) -> Iterator[float]:
-        from memplan.solver._skyline._improving import first_dive
+        from memplan.solver._skyline._diving import first_dive
 
         yield from self.load()
         yield from first_dive(self.goal, self.budget.halted)
 
     def dive(self) -> Iterator[float]:
-        from memplan.solver._skyline._improving import keep_diving
+        from memplan.solver._skyline._diving import keep_diving
 
         yield from keep_diving(self.goal, self.budget.halted, self.random)
 
@@ -41,6 +41,16 @@ class Engines:
         from memplan.solver._skyline._proving import search_at_bound
 
         yield from search_at_bound(self.goal, self.budget.halted, self.random)
+
+    def search_glued(self) -> Iterator[float]:
+        from memplan.solver._skyline._gluing import search_glued
+
+        yield from search_glued(self.goal, self.budget.halted, self.random)
+
+    def repack(self) -> Iterator[float]:
+        from memplan.solver._skyline._improving import repack_peaks
+
+        yield from repack_peaks(self.goal, self.budget.halted, self.random)
 
     def search_below_best(self) -> Iterator[float]:
         from memplan.solver._skyline._improving import search_below_best, search_pool_by_pool

@@ -14,7 +14,7 @@ from memplan.solver._budget import Budget
 from memplan.solver._cpsat._assignment import Assignment
 from memplan.solver._cpsat._running import run_cpsat
 from memplan.solver._ledger import Ledger
-from memplan.solver._skyline._searcher import Outcome, Searcher
+from memplan.solver._skyline._searcher import EXACT, Outcome, Searcher
 from memplan.solver._skyline._strip import Strip
 
 _FIRST_WORK = 0.5
@@ -43,7 +43,7 @@ def _pack(ledger: Ledger, layout: Layout, halted: Ints, random: np.random.Genera
     instance, units = ledger.instance, ledger.instance.units
     for pool in np.unique(layout.pools).tolist():
         strip = Strip.of(instance, {}, pool).part(np.flatnonzero(layout.pools == pool))
-        addresses = yield from _squeeze(Searcher(strip, halted, random))
+        addresses = yield from _squeeze(Searcher(strip, EXACT, halted, random))
         if addresses is None:
             return
         layout.offsets[strip.members] = addresses
@@ -59,7 +59,7 @@ def _squeeze(searcher: Searcher) -> Generator[float, None, Ints | None]:
     strip, slack = searcher.strip, 0
     while True:
         limit = min(searcher.peak + slack, strip.instance.units.stacked_size)
-        outcome = searcher.decide(limit, _DESCENTS * len(strip.members))
+        outcome = yield from searcher.decide(limit, _DESCENTS * len(strip.members))
         yield searcher.take_work()
         if outcome is Outcome.FOUND:
             return searcher.addresses

@@ -14,12 +14,14 @@ from memplan.solver._engines import Engines
 from memplan.solver._ledger import Ledger
 from memplan.solver._preferences import prefer_earlier_pools
 from memplan.solver._run import Run
+from memplan.solver._skyline._blocks import can_glue
 from memplan.solver._skyline._goal import filling_goal, traffic
 
 # First fit is skipped where it would take longer than loading the kernels.
 _MOST_FIRST_FIT_SECONDS = 0.8
 # The search holds every conflict and every member of every section.
 _MOST_SEARCH_PAIRS = 1_500_000
+_MOST_UNITS_FOR_SEARCH_FIRST = 500
 _MOST_MODEL_PAIRS = 150_000
 _MOST_BRANCHING_UNITS = 40
 _OVERTIME_SECONDS = 0.05
@@ -52,14 +54,20 @@ class Portfolio:
 
     def _engines(self, ledger: Ledger, budget: Budget) -> list[Engines]:
         goal = filling_goal(ledger)
-        return [Engines(ledger, goal, budget, np.random.default_rng([self.seed, k])) for k in range(self.workers)]
+        return [
+            Engines(ledger, goal, budget, np.random.default_rng([self.seed, k])) for k in range(self.workers)
+        ]
 
     def _start(self, ledger: Ledger) -> None:
         """Find a first plan, even if that takes longer than the limit."""
         instance = ledger.instance
         if ledger.done:
             return
-        if _first_fit_seconds(instance) > _MOST_FIRST_FIT_SECONDS and self.method != "cpsat" and _can_dive(instance):
+        if (
+            _first_fit_seconds(instance) > _MOST_FIRST_FIT_SECONDS
+            and self.method != "cpsat"
+            and _can_dive(instance)
+        ):
             if ledger.best is None:
                 engines = self._engines(ledger, Budget(self.run.budget.clock))[0]
                 self._work([[Task("the dive", engines.first_dive())]], engines)
@@ -79,22 +87,32 @@ class Portfolio:
         # Where the skyline search is complete it is nearly always the better engine, so CP-SAT starts late.
         complete = goal.whole and _can_search(instance) and goal.strip.loses_no_plan
         if not complete and instance.units.count <= _MOST_BRANCHING_UNITS:
-            shifts[0].append(Task("the search over pairs", crew[0].branch(), 4 if self.method == "search" else 0.5))
+            shifts[0].append(
+                Task("the search over pairs", crew[0].branch(), 4 if self.method == "search" else 0.5)
+            )
         if self.method == "auto":
             shifts[-1] += _cpsat_tasks(crew[-1], complete)
         return shifts
 
 
 def _skyline_tasks(engines: Engines, leads: bool) -> list[Task]:
-    instance, tasks = engines.ledger.instance, []
-    if _can_search(instance):
-        tasks += [
-            Task("the search at the bound", engines.search_at_bound(), 1 if engines.goal.whole else 0.2),
-            Task("the search below the best", engines.search_below_best(), 3, 0.03 if leads else 0.1),
-        ]
-    if _can_dive(instance) and (leads or not tasks):
-        tasks.insert(0, Task("the dive", engines.dive(), min(4, instance.units.count / 2000)))
-    return tasks
+    instance, whole, tasks = engines.ledger.instance, engines.goal.whole, []
+    if _can_dive(instance) and (leads or not _can_search(instance)):
+        large = instance.units.count > _MOST_UNITS_FOR_SEARCH_FIRST
+        tasks.append(
+            Task("the dive", engines.dive(), min(4, instance.units.count / 2000), 0 if large else 0.002)
+        )
+    if not _can_search(instance):
+        return tasks
+    if whole and can_glue(instance):
+        tasks.append(Task("the search over blocks", engines.search_glued(), 0.7, 0 if leads else 0.02))
+    if whole:
+        tasks.append(Task("repacking", engines.repack(), 1.5, 0.2))
+    return [
+        *tasks,
+        Task("the search at the bound", engines.search_at_bound(), 0.7 if whole else 0.2, 0.003),
+        Task("the search below the best", engines.search_below_best(), 3, 0.03 if leads else 0.1),
+    ]
 
 
 def _cpsat_tasks(engines: Engines, complete: bool) -> list[Task]:

@@ -18,7 +18,9 @@ def prefer_earlier_pools(ledger: Ledger, hurry: Callable[[], bool]) -> None:
     displaced = np.flatnonzero(best.pools != ints(menu[0] for menu in units.menus)[units.menu_of])
     packer, moved = Packer(ledger.instance), False
     packer.keep(best, np.ones(units.count, bool))
-    for unit, neighbours in packer.with_neighbours(displaced[np.argsort(-best.offsets[displaced], kind="stable")]):
+    for unit, neighbours in packer.with_neighbours(
+        displaced[np.argsort(-best.offsets[displaced], kind="stable")]
+    ):
         if hurry():
             break
         moved |= _move(packer, unit, neighbours)

@@ -76,7 +76,9 @@ class Formulation:
     def _pool_limits(self, exhaustive: bool) -> list[int]:
         units = self.units
         horizon = max(
-            units.stacked_size, _OPEN_HORIZON * exhaustive, int(units.pool_sizes(self.hint).max()) if self.hint else 0
+            units.stacked_size,
+            _OPEN_HORIZON * exhaustive,
+            int(units.pool_sizes(self.hint).max()) if self.hint else 0,
         )
         ceiling = units.cost(self.hint) if self.hint and not exhaustive else None
         return [

@@ -5,14 +5,12 @@ from contextlib import suppress
 from itertools import count
 
 from memplan.solver._budget import Budget
-from memplan.solver._cpsat._running import run_cpsat
 from memplan.solver._cpsat._formulation import Formulation, OutOfTimeError
+from memplan.solver._cpsat._running import run_cpsat
 from memplan.solver._ledger import Ledger
 
 
-def whole_model(
-    ledger: Ledger, budget: Budget, seed: int, workers: int, work: float
-) -> Iterator[float]:
+def whole_model(ledger: Ledger, budget: Budget, seed: int, workers: int, work: float) -> Iterator[float]:
     """Solve the whole model from the best plan, again and again with twice the ``work``."""
     with suppress(OutOfTimeError):
         for attempt in count():

@@ -6,7 +6,7 @@ from memplan.analysis._arrays import UNLIMITED, Flags, Floats, Ints, ints, row_s
 from memplan.analysis._conflicts import DAWN, DUSK
 from memplan.analysis._timeline import section_sums, sections_of
 from memplan.solver._skyline._kernels import _dive
-from memplan.solver._skyline._searcher import windows_of
+from memplan.solver._skyline._memory import windows_of
 from memplan.solver._skyline._strip import Strip
 
 _SECONDS_PER_BOX = 6e-7

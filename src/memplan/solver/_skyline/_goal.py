@@ -57,7 +57,9 @@ class Goal:
             pools[self.strip.members], offsets[self.strip.members] = layout
             layout = Layout(pools, offsets)
         units = self.strip.instance.units
-        return bool((units.pool_sizes(layout) <= units.capacities).all()) and self.ledger.offer(layout, source)
+        return bool((units.pool_sizes(layout) <= units.capacities).all()) and self.ledger.offer(
+            layout, source
+        )
 
     def refute(self, height: int, members: Ints) -> None:
         """Record that these units do not fit in ``height``."""
@@ -66,7 +68,9 @@ class Goal:
             self.ledger.prove(None, "search", names)
         else:
             # A subset's own objective would lack the other buffers' accesses.
-            self.ledger.prove(self.fixed_cost + self._price * size, "search", () if self.fixed_cost else names)
+            self.ledger.prove(
+                self.fixed_cost + self._price * size, "search", () if self.fixed_cost else names
+            )
 
     def _height(self, size: int) -> int:
         return self.strip.base + size - size % self.strip.step
@@ -92,7 +96,9 @@ def filling_goal(ledger: Ledger) -> Goal:
     """Fill the cheaper pools, and use as little as possible of the dearest."""
     units = ledger.instance.units
     *cheaper, dearest = pools_by_price(ledger.instance)
-    return _goal(ledger, {pool: min(int(units.capacities[pool]), units.stacked_size) for pool in cheaper}, dearest)
+    return _goal(
+        ledger, {pool: min(int(units.capacities[pool]), units.stacked_size) for pool in cheaper}, dearest
+    )
 
 
 def random_goal(ledger: Ledger, random: np.random.Generator) -> Goal:
@@ -115,6 +121,9 @@ def random_goal(ledger: Ledger, random: np.random.Generator) -> Goal:
 
 def _goal(ledger: Ledger, sizes: dict[int, int], last: int) -> Goal:
     instance = ledger.instance
-    rent, accesses = sum(instance.problem.pools[p].cost * size for p, size in sizes.items()), traffic(instance)
+    rent, accesses = (
+        sum(instance.problem.pools[p].cost * size for p, size in sizes.items()),
+        traffic(instance),
+    )
     whole = accesses is not None and not any(instance.problem.pools[p].cost for p in sizes)
     return Goal(ledger, Strip.of(instance, sizes, last), rent + (accesses or 0), whole)

@@ -1,72 +1,35 @@
-"""Better plans from the dive and the search, with no claim that there is none better."""
+"""Better plans from the search, with no claim that there is none better."""
 
 from collections.abc import Iterator
-from itertools import cycle, islice
+from itertools import islice
 
 import numpy as np
 
-from memplan.analysis._arrays import UNLIMITED, Floats, Ints
+from memplan.analysis._arrays import Flags, Ints
 from memplan.solver._ledger import Ledger
-from memplan.solver._skyline._diver import Diver
 from memplan.solver._skyline._goal import Goal, random_goal
-from memplan.solver._skyline._searcher import P, Outcome, Ramp, Searcher, luby, restart_lengths
+from memplan.solver._skyline._searcher import WITH_SLACK, Outcome, Ramp, Searcher, luby, restart_lengths
 
-_DIVES_PER_CLIMB = 40
+_LONGEST_RUN_PER_UNIT = 40
+_REPACKING_NODES = 800
 _RUNS_PER_GOAL = 6
-_SECONDS_PER_GOAL = 1e-3
-
-
-def first_dive(goal: Goal, halted: Ints) -> Iterator[float]:
-    diver = Diver(goal.strip, halted)
-    _dive(goal, diver, diver.priorities()[0])
-    yield diver.work
-
-
-def keep_diving(goal: Goal, halted: Ints, random: np.random.Generator) -> Iterator[float]:
-    """Dive under each priority, and then climb from each in turn, the best first."""
-    diver = Diver(goal.strip, halted)
-    starts = []
-    for priorities in diver.priorities():
-        starts.append((_dive(goal, diver, priorities), priorities))
-        yield diver.work
-    starts = sorted((start for start in starts if start[0] < UNLIMITED), key=lambda start: start[0])
-    for (_, priorities), patience in zip(cycle(starts[:P.get("starts", 3)]), luby()):
-        yield from _climb(goal, diver, priorities, P.get("pat", _DIVES_PER_CLIMB) * patience, random)
-
-
-def _dive(goal: Goal, diver: Diver, priorities: Floats) -> int:
-    height = diver.dive(priorities)
-    if height <= goal.highest:
-        goal.offer(diver.addresses, "dive")
-    return height
-
-
-def _climb(
-    goal: Goal, diver: Diver, priorities: Floats, patience: int, random: np.random.Generator
-) -> Iterator[float]:
-    """Favour the units that are live while the plan is high; keep the change unless more sticks out."""
-    least, stalled, trial = np.inf, 0, priorities
-    while stalled < patience:
-        height, stalled = _dive(goal, diver, trial), stalled + 1
-        if (excess := diver.excess(goal.lowest)) <= least:
-            stalled *= excess > 0.99 * least or excess == least
-            least, priorities, culprits = excess, trial, diver.culprits((goal.lowest + height) // 2)
-        trial = priorities + culprits * random.random(len(culprits)) * 10 ** random.uniform(*P.get("amp", [-1.3, 0.2]))
-        yield diver.work
+_IDLE_WORK = 0.01
 
 
 def search_below_best(goal: Goal, halted: Ints, random: np.random.Generator) -> Iterator[float]:
-    """Ask for a height between the best and halfway to the bound, with a fresh ramp each time."""
-    searcher, step = Searcher(goal.strip, halted, random), goal.strip.step
-    for nodes in restart_lengths(len(goal.strip.members)):
+    """Ask for a height somewhat below the best, with a fresh ramp each time."""
+    searcher, step, count = (
+        Searcher(goal.strip, WITH_SLACK, halted, random),
+        goal.strip.step,
+        len(goal.strip.members),
+    )
+    for nodes in restart_lengths(count):
         lowest, highest = max(goal.lowest, searcher.peak), goal.highest
         if highest < lowest:
             return
-        limit = highest - int(random.uniform(0, P.get("reach", 0.5)) * (highest - lowest)) // step * step
-        held = random.uniform(*P.get("held", [0.5, 1])) * (random.random() < P.get("ramp", .8))
-        ramp = Ramp((limit - lowest) * held, random.choice(P.get("bend", [0, 1])))
-        if searcher.run(limit, min(nodes, P.get("cap", 32) * 4 * len(goal.strip.members)) * P.get("ilen", 1), ramp) is Outcome.FOUND:
-            if P.get("log"): print(searcher.last, round(held, 2), ramp.bend, searcher._state.run["nodes"], searcher.height / lowest)
+        limit = highest - int(0.5 * random.random() ** 3 * (highest - lowest)) // step * step
+        ramp = Ramp((limit - lowest) * random.triangular(0, 0.55, 1), random.uniform(-1, 0.5))
+        if searcher.run(limit, min(2 * nodes, _LONGEST_RUN_PER_UNIT * count), ramp) is Outcome.FOUND:
             goal.offer(searcher.addresses, "search")
         yield searcher.take_work()
 
@@ -74,5 +37,43 @@ def search_below_best(goal: Goal, halted: Ints, random: np.random.Generator) -> 
 def search_pool_by_pool(ledger: Ledger, halted: Ints, random: np.random.Generator) -> Iterator[float]:
     """For objectives that no one strip describes: several pools with a price, or a cost per access."""
     for patience in luby():
-        yield _SECONDS_PER_GOAL
-        yield from islice(search_below_best(random_goal(ledger, random), halted, random), _RUNS_PER_GOAL * patience)
+        yield _IDLE_WORK / 10
+        yield from islice(
+            search_below_best(random_goal(ledger, random), halted, random), _RUNS_PER_GOAL * patience
+        )
+
+
+def repack_peaks(goal: Goal, halted: Ints, random: np.random.Generator) -> Iterator[float]:
+    """Lower the best plan's peaks one by one: keep most of it, and search again around a peak."""
+    strip, cost = goal.strip, None
+    searcher = Searcher(strip, WITH_SLACK, halted, random)
+    while True:
+        if (best := goal.ledger.best) is None:
+            yield _IDLE_WORK
+            continue
+        if cost != goal.ledger.cost:
+            cost, addresses = goal.ledger.cost, strip.addresses(best)
+        if len(strip.pools) == 1 and random.random() < 0.5:
+            addresses = _upside_down(searcher, addresses)
+        tops = addresses + strip.extents
+        loose = _around_a_peak(searcher, tops, random)
+        if searcher.repack(np.argsort(addresses, kind="stable"), loose, goal.highest, _REPACKING_NODES):
+            goal.offer(searcher.addresses, "repacking")
+            addresses = searcher.addresses if searcher.height <= tops.max() else addresses
+        yield searcher.take_work()
+
+
+def _upside_down(searcher: Searcher, addresses: Ints) -> Ints:
+    """The plan turned over and sunk, which frees what was at its bottom; unless alignment or pins make it higher."""
+    tops = addresses + searcher.strip.extents
+    turned = searcher.repack(np.argsort(-tops, kind="stable"), np.zeros(len(tops), bool), int(tops.max()), 0)
+    return searcher.addresses if turned and searcher.height <= tops.max() else addresses
+
+
+def _around_a_peak(searcher: Searcher, tops: Ints, random: np.random.Generator) -> Flags:
+    firsts, ends = searcher.spans
+    highest = random.choice(np.flatnonzero(tops == tops.max()))
+    middle, reach = random.integers(firsts[highest], ends[highest]), ends.max() ** random.uniform(0, 0.8)
+    return np.asarray(
+        (firsts <= middle + reach) & (ends > middle - reach) & (tops >= tops.max() * random.random() ** 2)
+    )

@@ -13,7 +13,7 @@ from memplan.solver._budget import Clock
 from memplan.solver._skyline._diver import Diver
 from memplan.solver._skyline._kernels._dive import dive
 from memplan.solver._skyline._kernels._search import search
-from memplan.solver._skyline._searcher import Searcher
+from memplan.solver._skyline._searcher import EXACT, Searcher
 from memplan.solver._skyline._strip import Strip
 
 
@@ -42,6 +42,6 @@ def load_kernels(clock: Clock) -> None:
         try:
             diver = Diver(strip, halted)
             diver.dive(diver.priorities()[0])
-            Searcher(strip, halted, np.random.default_rng(0)).run(1, 1)
+            Searcher(strip, EXACT, halted, np.random.default_rng(0)).run(1, 1)
         finally:
             clock.resume()

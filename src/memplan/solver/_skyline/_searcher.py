@@ -1,29 +1,46 @@
-"""The search as Python sees it: its memory for one strip, and restarts with fresh rules and priorities."""
+"""The search as Python sees it: short runs on one strip, each with a fresh style and what earlier ones learnt."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Generator, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
-from memplan.analysis._arrays import Floats, Ints, row_starts
+from memplan.analysis._arrays import Flags, Floats, Ints
 from memplan.heuristics._greedy import lengths
-from memplan.solver._skyline._kernels import _choice, _search, _state
-from memplan.solver._skyline._kernels._jit import Records
-from memplan.solver._skyline._kernels._windows import WINDOW
+from memplan.solver._skyline._kernels import _search, _state
+from memplan.solver._skyline._kernels._choice import LEAST_SLACK, LOW_AND_TIGHT, LOWEST, TIGHT
+from memplan.solver._skyline._memory import allocate
 from memplan.solver._skyline._strip import Strip
 
-import os, json, itertools
-P = dict(rules=[0,0,1,1,2,3], decay=.98, spread=1., fits=[0,.5,1,100], noise=[.3,.7], prios=[0,1,2,3], nogoods=1000, learning=1, backjumping=1)
-P.update(json.loads(os.environ.get("P", "{}")))
-_SECONDS_PER_STEP = 3e-9
+_SECONDS_PER_STEP = 2.5e-9
 _SECONDS_PER_RUN = 1e-4
+_SECONDS_PER_SEARCHER = 1e-3
+_NODES_PER_UNIT = 4
 
 
 class Outcome(IntEnum):
     FOUND = _search.FOUND
     REFUTED = _search.REFUTED
     UNDECIDED = _search.UNDECIDED
+
+
+class Style(NamedTuple):
+    """What a run draws its rule and its bonus for a snug fit from, as no one choice wins everywhere.
+
+    Units that a run leaves unplaced gain up to ``promotion`` in priority.
+    """
+
+    rules: tuple[int, ...]
+    fit_bonuses: tuple[float, ...]
+    promotion: float
+    backjumping: bool = True
+    learning: bool = True
+
+
+EXACT = Style((LOWEST, LOWEST, LOW_AND_TIGHT, LOW_AND_TIGHT, TIGHT, LEAST_SLACK), (0, 0.5, 1, 100), 0.0)
+WITH_SLACK = Style((LOWEST, LOWEST, LOWEST, TIGHT), (0.5, 1, 2, 100), 0.1)
 
 
 class Ramp(NamedTuple):
@@ -37,42 +54,54 @@ NO_RAMP = Ramp()
 
 
 class Searcher:
-    def __init__(self, strip: Strip, halted: Ints, random: np.random.Generator) -> None:
-        self.strip, self.random = strip, random
-        self._state = state = _allocate(strip, halted)
+    def __init__(self, strip: Strip, style: Style, halted: Ints, random: np.random.Generator) -> None:
+        self.strip, self._style, self._random = strip, style, random
+        self._state = state = allocate(strip, halted)
         self._priorities = _priorities(strip, state)
-        self.peak = int(state.sections["load"].max(initial=0))
-        state.run["peak"], state.run["bump"] = max(1, self.peak), 1.0
-        state.run["backjumping"], state.run["learning"] = P["backjumping"], P["learning"]
-        state.run["decay"], state.run["spread"] = P["decay"], P["spread"]
+        self._promotions = np.zeros(len(strip.members))
+        self._bulks = np.sqrt(strip.extents / max(1, strip.extents.mean()))
         self._limit, self._ramp = -1, NO_RAMP
-        self.nodes = 0
+        self.peak, self.nodes = int(state.sections["load"].max()), 0
+        state.run["peak"], state.run["bump"] = max(1, self.peak), 1.0
+        state.run["backjumping"], state.run["learning"] = style.backjumping, style.learning
+        state.run["steps"] = _SECONDS_PER_SEARCHER / _SECONDS_PER_STEP + 10 * len(state.edges)
 
     def run(self, limit: int, nodes: int, ramp: Ramp = NO_RAMP) -> Outcome:
         """Look for a plan that ends at ``limit`` or below, for at most ``nodes`` decisions."""
-        state, run, random = self._state, self._state.run, self.random
-        if limit > self._limit or ramp != self._ramp or state.count["nogoods"] > P["nogoods"]:
+        state, run = self._state, self._state.run
+        full = state.count["nogoods"] > 0.9 * len(state.nogoods) or state.count["literals"] > 0.9 * len(
+            state.literals
+        )
+        if limit > self._limit or ramp != self._ramp or full:
             self._forget()
         self._limit, self._ramp = limit, ramp
         run["limit"], run["node_limit"], run["nodes"] = limit, nodes, 0
         run["held_back"], run["bend"] = ramp
-        rule, fit, priority = (options[random.integers(len(options))] for options in (P["rules"], P["fits"], P["prios"]))
-        run["rule"], run["fit_bonus"] = rule, fit
-        self.last = rule, fit, priority
-        noise = random.normal(0, random.uniform(*P["noise"]), len(state.units))
-        state.units["priority"] = self._priorities[priority] + noise
         run["steps"] += _SECONDS_PER_RUN / _SECONDS_PER_STEP
+        self._draw_style()
         outcome = Outcome(_search.search(state))
         self.nodes += int(run["nodes"])
+        if outcome is Outcome.UNDECIDED and self._style.promotion:
+            gains = (
+                (state.units["state"] != _state.PLACED) * self._bulks * self._random.random(len(state.units))
+            )
+            self._promotions = 0.98 * self._promotions + self._style.promotion * gains
         return outcome
 
-    def decide(self, limit: int, nodes: int) -> Outcome:
-        """Restart until there is an answer, or about ``nodes`` decisions have been made."""
+    def decide(self, limit: int, nodes: int) -> Generator[float, None, Outcome]:
+        """Restart until there is an answer or about ``nodes`` decisions are made, yielding the work of each run."""
         enough, restarts = self.nodes + nodes, restart_lengths(len(self.strip.members))
-        outcome = Outcome.UNDECIDED
-        while outcome is Outcome.UNDECIDED and self.nodes < enough and not self._state.halted[0]:
-            outcome = self.run(limit, next(restarts))
+        while (outcome := self.run(limit, next(restarts))) is Outcome.UNDECIDED and self.nodes < enough:
+            yield self.take_work()
         return outcome
+
+    def repack(self, order: Ints, loose: Flags, limit: int, nodes: int) -> bool:
+        """Sink units in ``order``, and search only for the ``loose`` ones and those above them."""
+        state = self._state
+        state.order[:], state.units["loose"], state.run["replayed"] = order, loose, len(order)
+        outcome = self.run(limit, nodes)
+        state.run["replayed"] = 0
+        return outcome is Outcome.FOUND
 
     @property
     def addresses(self) -> Ints:
@@ -81,17 +110,31 @@ class Searcher:
 
     @property
     def height(self) -> int:
-        return int((self.addresses + self.strip.extents).max(initial=0))
+        return int((self.addresses + self.strip.extents).max())
 
     @property
     def core(self) -> Ints:
         """The members that the last run showed not to fit."""
         return np.flatnonzero(self._state.units["present"])
 
+    @property
+    def spans(self) -> tuple[Ints, Ints]:
+        """Each member's first section, and the one after its last."""
+        return self._state.units["first_section"], self._state.units["end_section"]
+
     def take_work(self) -> float:
         """The work done since this was last asked."""
         steps, self._state.run["steps"] = int(self._state.run["steps"]), 0
         return steps * _SECONDS_PER_STEP
+
+    def _draw_style(self) -> None:
+        state, random, style = self._state, self._random, self._style
+        state.run["rule"] = style.rules[random.integers(len(style.rules))]
+        state.run["fit_bonus"] = style.fit_bonuses[random.integers(len(style.fit_bonuses))]
+        noise = random.normal(0, random.uniform(0.2, 0.6), len(state.units))
+        state.units["priority"] = (
+            self._priorities[random.integers(len(self._priorities))] + self._promotions + noise
+        )
 
     def _forget(self) -> None:
         count = self._state.count
@@ -99,72 +142,19 @@ class Searcher:
         self._state.units["first_watcher"] = _state.NONE
 
 
-def windows_of(strip: Strip) -> Records:
-    windows = np.empty((len(strip.members), len(strip.pools)), WINDOW)
-    windows["first"], windows["last"], windows["stride"] = strip.windows
-    return windows
-
-
-def _allocate(strip: Strip, halted: Ints) -> _state.Search:
-    count, pairs, cliques = len(strip.members), strip.edges, strip.sections
-    edges = np.empty(len(pairs.one), _state.EDGE)
-    edges["other"], edges["above"], edges["below"] = pairs[1:]
-    by_unit = np.argsort(cliques.units, kind="stable")
-    stays = np.empty(len(by_unit), _state.STAY)
-    stays["section"], stays["weight"] = cliques.sections[by_unit], cliques.weights[by_unit]
-    units = np.zeros(count, _state.UNIT)
-    units["extent"] = strip.extents
-    _set_ranges(units, "edges", pairs.one)
-    _set_ranges(units, "stays", cliques.units[by_unit])
-    units["first_section"] = stays["section"][units["stays_start"]]
-    units["end_section"] = stays["section"][units["stays_end"] - 1] + 1
-    sections = np.zeros(cliques.count, _state.SECTION)
-    _set_ranges(sections, "members", cliques.sections)
-    sections["load"] = np.add.reduceat(cliques.weights, sections["members_start"])
-    # A run that fills one of these lists gives up. Pages that it never reaches cost nothing.
-    room = len(edges) + 256 * count
-    return _state.Search(
-        run=np.zeros(1, _state.RUN)[0],
-        count=np.zeros(1, _state.COUNTS)[0],
-        halted=halted,
-        units=units,
-        open_lows=np.empty(count, np.int64),
-        windows=windows_of(strip),
-        edges=edges,
-        stays=stays,
-        sections=sections,
-        members=cliques.units,
-        levels=np.empty(len(edges) + count + 1, _state.LEVEL),
-        changes=np.empty(room, _state.CHANGE),
-        saved=np.empty(room, _state.FACT),
-        nogoods=np.empty(4 * P["nogoods"], _state.NOGOOD),
-        literals=np.empty(4 * P["nogoods"] * min(count, 64), _state.FACT),
-        dirty=np.empty(cliques.count, np.int64),
-        postponed=np.empty(count, np.int64),
-        involved=np.empty(count, np.int64),
-    )
-
-
-def _set_ranges(records: Records, field: str, sorted_owners: Ints) -> None:
-    starts = row_starts(sorted_owners, len(records))
-    records[f"{field}_start"], records[f"{field}_end"] = starts[:-1], starts[1:]
-
-
 def _priorities(strip: Strip, state: _state.Search) -> list[Floats]:
-    """Logarithms, so that noise scales them: lifetime, sections, the peak load under the unit, and size."""
-    units = state.units
-    peaks = np.maximum.reduceat(state.sections["load"][state.stays["section"]], units["stays_start"])
+    """Logarithms, so that noise scales them: lifetime (drawn twice as often), number of sections, and size."""
     length = np.log1p(lengths(strip.instance)[strip.members])
     return [
         length,
-        np.log(units["stays_end"] - units["stays_start"]),
-        length + 100 * peaks / max(1, peaks.max(initial=0)),
+        length,
+        np.log(state.units["stays_end"] - state.units["stays_start"]),
         np.log1p(strip.extents),
     ]
 
 
 def restart_lengths(units: int) -> Iterator[int]:
-    return (P.get("len", 4) * (units + 8) * factor for factor in luby())
+    return (_NODES_PER_UNIT * (units + 8) * factor for factor in luby())
 
 
 def luby() -> Iterator[int]:

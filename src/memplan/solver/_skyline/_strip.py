@@ -102,6 +102,12 @@ class Strip:
             np.append(weights, self.extents[alone]),
         )
 
+    def addresses(self, layout: Layout) -> Ints:
+        """Where a layout of all units puts the members, which must lie in the strip's pools."""
+        bases = np.zeros(len(self.instance.problem.pools), np.int64)
+        bases[self.pools] = self.bases
+        return (layout.offsets + bases[layout.pools])[self.members]
+
     def layout(self, addresses: Ints) -> Layout:
         """Pools and offsets of the members."""
         firsts, lasts, strides = self.windows

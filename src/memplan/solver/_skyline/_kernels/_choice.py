@@ -7,6 +7,7 @@ from memplan.solver._skyline._kernels._jit import Record, inner
 from memplan.solver._skyline._kernels._state import FREE, NONE, Search
 
 LOWEST, LOW_AND_TIGHT, TIGHT, LEAST_SLACK = range(4)
+_DECAY = 0.98
 _LARGEST_BUMP = 1e100
 
 
@@ -72,10 +73,10 @@ def note_failure(s: Search) -> None:
     """Draw later choices to the sections of the units in the explanation, and let older failures fade."""
     for k in range(s.count.involved):
         unit = s.units[s.involved[k]]
-        share = s.run.spread * s.run.bump / (s.count.involved * (unit.stays_end - unit.stays_start))
+        share = s.run.bump / (s.count.involved * (unit.stays_end - unit.stays_start))
         for stay in range(unit.stays_start, unit.stays_end if unit.present else 0):
             s.sections[s.stays[stay].section].activity += share
-    s.run.bump /= s.run.decay
+    s.run.bump /= _DECAY
     if s.run.bump > _LARGEST_BUMP:
         for number in range(len(s.sections)):
             s.sections[number].activity /= s.run.bump

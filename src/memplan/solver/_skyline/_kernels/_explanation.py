@@ -83,7 +83,12 @@ def set_aside(s: Search) -> None:
     """Save the explanation of a first branch, and start an empty one for the second."""
     for k in range(s.count.involved):
         unit, fact = s.units[s.involved[k]], s.saved[s.count.saved + k]
-        fact.unit, fact.need, fact.present, fact.leaning = s.involved[k], unit.need, unit.present, unit.leaning
+        fact.unit, fact.need, fact.present, fact.leaning = (
+            s.involved[k],
+            unit.need,
+            unit.present,
+            unit.leaning,
+        )
         acquit(unit)
     s.count.saved += s.count.involved
     s.count.involved = 0

@@ -1,5 +1,6 @@
 """One run of the skyline search: do all units fit below the limit?"""
 
+from memplan.analysis._arrays import UNLIMITED
 from memplan.solver._skyline._kernels._choice import choose_unit, note_failure
 from memplan.solver._skyline._kernels._explanation import (
     acquit,
@@ -37,10 +38,25 @@ def reset(s: Search) -> None:
         unit.low = s.open_lows[number] = lift(s.windows, number, 0)
         unit.state = FREE
         acquit(unit)
-        remember(s, number, 0)  # So that the first check looks at every unit.
     for number in range(len(s.sections)):
         s.sections[number].remaining = s.sections[number].load
         mark_dirty(s, number)
+
+
+@inner
+def replay(s: Search) -> None:
+    """Keep the bottom of a plan: place units in its order, but for the loose ones and all that lie above them."""
+    for k in range(s.run.replayed):
+        unit = s.units[s.order[k]]
+        if unit.loose or unit.low == UNLIMITED:
+            for edge in range(unit.edges_start, unit.edges_end):
+                s.units[s.edges[edge].other].loose = True
+        else:
+            place(s, s.order[k])
+    s.count.changes = 0
+    for number in range(len(s.units)):
+        if s.units[number].state == FREE:
+            remember(s, number, 0)  # So that the first check looks at it.
 
 
 @inner
@@ -121,6 +137,7 @@ def branch(s: Search, is_new: bool) -> int:
 def search(s: Search) -> int:
     """After ``FOUND`` the units' lows are a plan. After ``REFUTED`` the present units cannot fit."""
     reset(s)
+    replay(s)
     changes_start = 0
     while True:
         consistent = is_consistent(s, changes_start)

@@ -22,7 +22,8 @@ UNIT = record(
     "low state support support_height postponed_slot "
     # Its part in the explanation of a failure; see _explanation.
     "involved need present leaning explained "
-    "first_watcher",
+    # Its first nogood, and whether a replay leaves it to the search.
+    "first_watcher loose",
     "priority",
 )
 # `other` starts at least `above` bytes above the unit, or at least `below` bytes below it.
@@ -37,12 +38,13 @@ LEVEL = record("unit postponed changes_start resting_start saved_start")
 # What a unit was before a change, and the offset that it was pushed to, before alignment.
 CHANGE = record("unit low state pushed_to")
 FACT = record("unit need present leaning")
+LITERAL = record("unit need")
 NOGOOD = record("start end watched_need next_watcher")
 # How full each list is.
 COUNTS = record("placed levels changes saved dirty postponed involved nogoods watched_nogoods literals")
 RUN = record(
-    "limit node_limit nodes steps rule backjumping learning",
-    "fit_bonus held_back bend peak bump decay spread",
+    "limit replayed node_limit nodes steps rule backjumping learning",
+    "fit_bonus held_back bend peak bump",
 )
 
 
@@ -64,6 +66,7 @@ class Search(NamedTuple):
     saved: Records
     nogoods: Records
     literals: Records
+    order: Ints
     dirty: Ints
     postponed: Ints
     involved: Ints

@@ -1,0 +1,45 @@
+"""Search at the bound over glued blocks. They are far fewer, so this often succeeds where the plain search cannot."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from memplan.analysis._arrays import Ints
+from memplan.solver._skyline._blocks import Block, glue, loosen, single_blocks, strip_of, unit_addresses
+from memplan.solver._skyline._goal import Goal
+from memplan.solver._skyline._searcher import EXACT, Outcome, Searcher, luby
+
+_NODES_PER_BLOCK = 150
+_LOOSENED_SHARE = 0.2
+# With more blocks per unit than this, the plain search does as well.
+_WORTHWHILE_SHARE = 0.9
+_SECONDS_PER_UNIT = 1e-5
+
+
+def search_glued(goal: Goal, halted: Ints, random: np.random.Generator) -> Iterator[float]:
+    singles = single_blocks(goal.strip.instance)
+    for attempt, patience in enumerate(luby()):
+        blocks = glue(singles, random, wary=attempt % 3 == 1)
+        if not attempt and len(blocks) > _WORTHWHILE_SHARE * len(singles):
+            return
+        yield from _search_and_loosen(goal, blocks, patience, halted, random)
+        yield _SECONDS_PER_UNIT * len(singles)
+
+
+def _search_and_loosen(
+    goal: Goal, blocks: list[Block], patience: int, halted: Ints, random: np.random.Generator
+) -> Iterator[float]:
+    """Where blocks cannot fit, the glue may be to blame, so some of those in the core are taken apart."""
+    while True:
+        searcher = Searcher(strip_of(blocks, goal.strip), EXACT, halted, random)
+        limit = goal.highest if goal.ledger.just_fit else min(goal.lowest, goal.highest)
+        outcome = yield from searcher.decide(limit, patience * _NODES_PER_BLOCK * len(blocks))
+        if outcome is Outcome.FOUND:
+            goal.offer(unit_addresses(blocks, searcher.addresses), "search")
+        yield searcher.take_work()
+        suspects = [number for number in searcher.core.tolist() if blocks[number].parts]
+        if outcome is not Outcome.REFUTED or not suspects:
+            return
+        blocks = loosen(
+            blocks, set(random.permutation(suspects)[: 1 + int(_LOOSENED_SHARE * len(suspects))].tolist())
+        )
