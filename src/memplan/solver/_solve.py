@@ -8,6 +8,7 @@ from memplan.model._errors import InvalidPlanError, NoPlanError
 from memplan.model._plan import Plan
 from memplan.model._problem import Problem
 from memplan.model._result import Progress, Result
+from memplan.solver._blame import Inquiry
 from memplan.solver._cores import worker_count
 from memplan.solver._portfolio import Portfolio
 from memplan.solver._presolve import independent_parts
@@ -36,7 +37,7 @@ def solve(
         ``auto``, ``search``, ``cpsat``, a heuristic's name, ``module:function``, or a function from
         problem to plan.
     time_limit
-        Seconds, or None for no limit. Only the first plan and a first compilation of the kernels can exceed it.
+        Seconds, or None for no limit. Only a first plan, and compiling the kernels once, can exceed it.
     workers
         Threads; by default one for each core, up to 8.
     just_fit
@@ -52,7 +53,7 @@ def solve(
     Raises
     ------
     InputError
-        If an option is malformed, pins or aliases contradict each other, or the method cannot express the problem.
+        If an option is malformed, pins or aliases clash, or the method cannot express the problem.
     """
     run = Run(problem, time_limit, work_limit, progress)
     workers, seed = worker_count(workers), whole(seed, "the seed", -MAX_INT64, 2**64) % 2**64
@@ -67,6 +68,9 @@ def solve(
             if warm_start is not None:
                 run.warm_start(warm_start)
             Portfolio(run, str(method), workers, seed).solve()
+            for ledger in run.ledgers:
+                if ledger.infeasible and not ledger.shortfall:
+                    ledger.shortfall = Inquiry(ledger, run.budget, str(method), workers, seed).shortfall()
     except KeyboardInterrupt:
         run.interrupted = True
     return run.result()

@@ -1,0 +1,128 @@
+"""Brute force over every pool and offset, written from the documented rules and sharing no code with memplan."""
+
+import math
+from itertools import combinations
+
+ALWAYS = ("constant", "state")
+STEPS = range(12)
+
+
+def held(buffer, step):
+    if buffer.kind not in ALWAYS and not (buffer.lifetime and step in range(*buffer.lifetime)):
+        return range(0)
+    for gap in buffer.gaps:
+        if gap.start <= step < gap.end:
+            return range(*gap.window or (0, 0))
+    return range(buffer.size)
+
+
+def room_above(lower, upper):
+    """How far above ``lower`` the other must start, or None if they do not conflict."""
+    pairs = [(held(lower, step), held(upper, step)) for step in STEPS]
+    needs = [mine.stop - theirs.start for mine, theirs in pairs if mine and theirs]
+    listed = upper.name in lower.conflicts or lower.name in upper.conflicts
+    if listed or any(a.kind in ALWAYS and not b.lifetime for a, b in ((lower, upper), (upper, lower))):
+        needs = [lower.size]
+    if not (needs and lower.size and upper.size):
+        return None
+    return min(max(needs), lower.clearances.get(upper.name, lower.size))
+
+
+class BruteForce:
+    """A place is a bit: the pool's number times ``width``, plus the offset."""
+
+    def __init__(self, problem):
+        self.buffers, self.pools = problem.buffers, problem.pools
+        self.named = {buffer.name: buffer for buffer in self.buffers}
+        self.width = 2 + sum(
+            b.size + 2 * b.alignment + (b.offset or 0) + (abs(b.alias.offset) if b.alias else 0)
+            for b in self.buffers
+        )
+        self.places = [self._places(buffer) for buffer in self.buffers]
+        self.rules = {
+            pair: self._rule(*pair)
+            for a, b in combinations(range(len(self.buffers)), 2)
+            for pair in ((a, b), (b, a))
+        }
+        # Aliases go first, as they can contradict each other wherever the rest lie.
+        self.tied = {name for b in self.buffers if b.alias for name in (b.name, b.alias.of)}
+        self.best = math.inf
+
+    def optimum(self):
+        """The least objective, or None if there is no plan."""
+        self._extend(dict(enumerate(self.places)), [0] * len(self.pools), 0)
+        return None if self.best == math.inf else self.best
+
+    def _places(self, buffer):
+        return sum(
+            1 << number * self.width + offset
+            for number, pool in enumerate(self.pools)
+            for offset in range(self.width)
+            if (pool.name in buffer.pools if buffer.pools else True)
+            and (pool.base + offset) % buffer.alignment == 0
+            and buffer.offset in (None, offset)
+            and (pool.capacity is None or offset + buffer.size <= pool.capacity)
+        )
+
+    def _descends(self, buffer, target):
+        return bool(buffer.alias) and (
+            buffer.alias.of == target.name or self._descends(self.named[buffer.alias.of], target)
+        )
+
+    def _rule(self, a, b):
+        """Whether b must, or must not, lie in a's pool at a distance in a range."""
+        one, other = self.buffers[a], self.buffers[b]
+        if other.alias and other.alias.of == one.name:
+            return True, other.alias.offset, other.alias.offset + 1
+        if one.alias and one.alias.of == other.name:
+            return True, -one.alias.offset, 1 - one.alias.offset
+        above, below = room_above(one, other), room_above(other, one)
+        if above is None or self._descends(one, other) or self._descends(other, one):
+            return False, 0, 0
+        return False, 1 - below, above
+
+    def _narrowed(self, places, rule, pool, offset):
+        required, start, end = rule
+        start, end = max(0, offset + start), min(self.width, offset + end)
+        bits = ((1 << max(0, end - start)) - 1) << pool * self.width + start
+        return places & (bits if required else ~bits)
+
+    def _cost(self, sizes, traffic):
+        return traffic + sum(pool.cost * size for pool, size in zip(self.pools, sizes, strict=True))
+
+    def _affordable(self, number, sizes, traffic):
+        """The places of a buffer that keep the objective below the best."""
+        buffer, bits = self.buffers[number], 0
+        for index, pool in enumerate(self.pools):
+            spare = self.best - 1 - self._cost(sizes, traffic + buffer.accesses * pool.access_cost)
+            if spare >= 0:
+                unbounded = not pool.cost or spare == math.inf
+                end = self.width if unbounded else sizes[index] + spare // pool.cost - buffer.size + 1
+                bits |= ((1 << max(0, min(end, self.width))) - 1) << index * self.width
+        return bits
+
+    def _extend(self, open_places, sizes, traffic):
+        if not open_places:
+            self.best = self._cost(sizes, traffic)
+            return
+        counts = {
+            b: (places & self._affordable(b, sizes, traffic)).bit_count() for b, places in open_places.items()
+        }
+        number = min(counts, key=lambda b: (counts[b] > 1, self.buffers[b].name not in self.tied, counts[b]))
+        buffer, untried = self.buffers[number], open_places[number]
+        while untried := untried & self._affordable(number, sizes, traffic):
+            pool, offset = divmod((untried & -untried).bit_length() - 1, self.width)
+            untried &= untried - 1
+            rest = {
+                other: self._narrowed(places, self.rules[number, other], pool, offset)
+                for other, places in open_places.items()
+                if other != number
+            }
+            grown = [
+                max(size, offset + buffer.size) if index == pool else size for index, size in enumerate(sizes)
+            ]
+            self._extend(rest, grown, traffic + buffer.accesses * self.pools[pool].access_cost)
+
+
+def optimum(problem):
+    return BruteForce(problem).optimum()
