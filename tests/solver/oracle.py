@@ -34,7 +34,7 @@ class BruteForce:
     def __init__(self, problem):
         self.buffers, self.pools = problem.buffers, problem.pools
         self.named = {buffer.name: buffer for buffer in self.buffers}
-        self.width = 2 + sum(
+        self.width = 8 + sum(
             b.size + 2 * b.alignment + (b.offset or 0) + (abs(b.alias.offset) if b.alias else 0)
             for b in self.buffers
         )
@@ -52,6 +52,13 @@ class BruteForce:
         """The least objective, or None if there is no plan."""
         self._extend(dict(enumerate(self.places)), [0] * len(self.pools), 0)
         return None if self.best == math.inf else self.best
+
+    def allows(self, plan):
+        numbers = {pool.name: number for number, pool in enumerate(self.pools)}
+        places = [(numbers[place.pool], place.offset) for place in map(plan.placements.get, self.named)]
+        bits = [1 << pool * self.width + offset for pool, offset in places]
+        in_pairs = (self._narrowed(bits[b], rule, *places[a]) for (a, b), rule in self.rules.items())
+        return all(bit & allowed for bit, allowed in zip(bits, self.places, strict=True)) and all(in_pairs)
 
     def _places(self, buffer):
         return sum(

@@ -127,7 +127,8 @@ def strip_of(blocks: list[Block], strip: Strip) -> Strip:
                 pools=buffer.pools,
                 kind=buffer.kind,
             )
-        buffers.append(buffer)
+        # Any listed conflict only repeats what lifetimes say, and may name a buffer that is now glued.
+        buffers.append(replace(buffer, conflicts=()) if buffer.conflicts else buffer)
     return replace(strip, instance=Instance(Problem(buffers, problem.pools)), members=np.arange(len(blocks)))
 
 

@@ -1,0 +1,95 @@
+"""Brute force, CP-SAT and the search on the same small problems."""
+
+from collections import Counter
+from itertools import product
+from random import Random
+
+import pytest
+from hypothesis import given, reject
+from hypothesis import strategies as st
+from solver.oracle import BruteForce, optimum
+from solver.problems import random_problem
+from solver.soundness import compare, compare_seed
+
+import memplan
+from memplan import InputError, InvalidPlanError, Placement, Plan, Problem
+from memplan.heuristics._greedy import GREEDY_PLANNERS
+
+problems = st.randoms(use_true_random=False).map(random_problem)
+
+
+@given(problems, st.booleans())
+def test_all_three_agree(problem, first_fit):
+    compare(problem, first_fit=first_fit)
+
+
+def test_a_slice_of_the_soundness_run_has_a_fair_share_of_hard_problems():
+    kinds = Counter(map(compare_seed, range(600)))
+    assert kinds["above the clique bound"] >= 40
+    assert kinds["infeasible by a clique"] >= 30
+    assert kinds["infeasible otherwise"] >= 20
+
+
+@given(problems, st.integers(1, 3))
+def test_the_portfolio_agrees_too(problem, workers):
+    try:
+        result = memplan.solve(problem, workers=workers, time_limit=60)
+    except InputError:
+        reject()
+    assert (result.objective, result.status in ("optimal", "infeasible")) == (optimum(problem), True)
+    assert memplan.verify(problem, result.certificate, time_limit=60)
+
+
+@given(problems, st.sampled_from(sorted(GREEDY_PLANNERS)))
+def test_a_heuristic_never_breaks_a_rule(problem, name):
+    try:
+        plan = GREEDY_PLANNERS[name](problem)
+    except (InputError, memplan.NoPlanError):
+        reject()
+    assert BruteForce(problem).allows(plan)
+
+
+@given(problems)
+def test_the_interference_graph_keeps_the_optimum(problem):
+    assert optimum(Problem.from_graph(memplan.interference_graph(problem))) == optimum(problem)
+
+
+def is_valid(problem, plan):
+    try:
+        memplan.validate(problem, plan)
+    except InvalidPlanError:
+        return False
+    return True
+
+
+def test_the_validator_judges_every_small_change_to_a_plan_as_the_rules_do():
+    verdicts = Counter()
+    for seed in range(250):
+        problem = random_problem(Random(seed))
+        try:
+            plan = GREEDY_PLANNERS["first-fit"](problem)
+        except (InputError, memplan.NoPlanError):
+            continue
+        rules = BruteForce(problem)
+        for name, pool, offset in product(plan.placements, problem.pools, range(8)):
+            changed = Plan({**plan.placements, name: Placement(pool.name, offset)})
+            verdicts[valid := rules.allows(changed)] += 1
+            assert is_valid(problem, changed) == valid, (seed, name, pool.name, offset)
+    assert min(verdicts[True], verdicts[False]) > 1000
+
+
+@pytest.mark.parametrize(
+    ("placements", "sizes", "fault"),
+    [
+        ({}, None, "no place for 'a'"),
+        ({"a": ("main", 0), "b": ("main", 4)}, None, "places 'b'"),
+        ({"a": ("other", 0)}, None, "unknown pool 'other'"),
+        ({"a": ("main", -1)}, None, "out of range"),
+        ({"a": ("main", 0)}, {"main": 3}, "said to take 3"),
+        ({"a": ("main", 0)}, {"other": 0}, "unknown pool 'other'"),
+    ],
+)
+def test_the_validator_names_what_does_not_belong(placements, sizes, fault):
+    plan = Plan({name: Placement(*place) for name, place in placements.items()}, sizes)
+    with pytest.raises(InvalidPlanError, match=fault):
+        memplan.validate(Problem([memplan.Buffer("a", 4, (0, 1))]), plan)

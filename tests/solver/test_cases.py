@@ -1,0 +1,175 @@
+"""Problems small enough to work by hand."""
+
+import pytest
+
+import memplan
+from memplan import Alias, Buffer, Gap, InputError, MemplanWarning, Placement, Plan, Pool, Problem
+
+pytestmark = pytest.mark.filterwarnings("error::memplan.MemplanWarning")
+
+
+@pytest.fixture(params=["auto", "search", "cpsat"])
+def solve(request):
+    return lambda problem, **options: memplan.solve(problem, method=request.param, **options)
+
+
+def timed(*rows, capacity=None):
+    return Problem([Buffer(name, size, life) for name, size, life in rows], [Pool("main", capacity)])
+
+
+def staircase(capacity):
+    return timed(("x", 1, (0, 2)), ("y", 1, (1, 3)), ("z", 3, (2, 4)), capacity=capacity)
+
+
+def ring(capacity=None):
+    return Problem(
+        [Buffer(f"r{k}", 1, conflicts=[f"r{(k + 1) % 5}"]) for k in range(5)], [Pool("main", capacity)]
+    )
+
+
+def offsets(result):
+    return {name: place.offset for name, place in result.plan.placements.items()}
+
+
+def optimum(result):
+    assert (result.status, result.lower_bound, result.gap) == ("optimal", result.objective, 0)
+    return result.objective
+
+
+def test_a_failed_heuristic_is_not_infeasibility(solve):
+    assert memplan.solve(staircase(4), method="first-fit-in-order").status == "unknown"
+    assert optimum(solve(staircase(4))) == 4
+
+
+def test_not_fitting_gives_the_bytes_needed_and_the_buffers_to_blame(solve):
+    result = solve(staircase(3))
+    assert (result.status, result.plan, result.shortfall.missing_bytes) == ("infeasible", None, 1)
+    assert result.shortfall.buffers == ("y", "z")
+    assert all(words in result.message for words in ("4 bytes", "'y'", "'z'"))
+
+
+def test_the_top_buffer_needs_no_padding(solve):
+    assert optimum(solve(Problem([Buffer(name, 1, (0, 1), alignment=8) for name in "ab"]))) == 9
+
+
+def test_the_aligned_buffer_goes_first(solve):
+    result = solve(Problem([Buffer("a", 10, conflicts=["b"]), Buffer("b", 8, conflicts=[], alignment=16)]))
+    assert (optimum(result), offsets(result)) == (18, {"a": 8, "b": 0})
+
+
+def test_alignment_counts_from_the_base(solve):
+    result = solve(Problem([Buffer("a", 4, (0, 1), alignment=8)], [Pool("main", base=3)]))
+    assert (optimum(result), offsets(result)) == (9, {"a": 5})
+
+
+def test_empty_buffers_and_lifetimes_overlap_nothing(solve):
+    assert optimum(solve(timed(("a", 8, (0, 10)), ("b", 1, (5, 5)), ("c", 0, (2, 4)), capacity=8))) == 8
+
+
+def test_no_buffers_need_no_bytes(solve):
+    assert optimum(solve(Problem([]))) == 0
+
+
+def test_a_ring_needs_more_than_its_heaviest_clique(solve):
+    result = solve(ring())
+    assert (memplan.clique_bound(ring()).bound, optimum(result), result.certificate.kind) == (2, 3, "subset")
+    assert memplan.verify(ring(), result.certificate)
+
+
+def test_a_ring_among_bystanders_is_blamed_alone(solve):
+    others = [Buffer(f"o{k}", 1, conflicts=[f"r{k % 5}"]) for k in range(30)]
+    result = solve(Problem([*others, *ring().buffers], ring(2).pools))
+    assert (result.status, result.shortfall.missing_bytes) == ("infeasible", 1)
+    assert result.shortfall.buffers == tuple(f"r{k}" for k in range(5))
+
+
+def test_missing_bytes_are_counted_across_pools(solve):
+    problem = Problem([Buffer(name, 4, (0, 1)) for name in "abc"], [Pool("p", 6), Pool("q", 6)])
+    result = solve(problem)
+    assert (result.status, result.shortfall.missing_bytes, result.shortfall.pools) == (
+        "infeasible",
+        2,
+        ("p", "q"),
+    )
+
+
+@pytest.mark.parametrize("listed", [["b"], ["b", "b", "a"]])
+def test_a_conflict_listed_on_one_side_is_enough(solve, listed):
+    assert optimum(solve(Problem([Buffer("a", 2, conflicts=listed), Buffer("b", 3, conflicts=[])]))) == 5
+
+
+def test_three_that_overflow_are_not_overlapped(solve):
+    result = solve(timed(("a", 50, (0, 1)), ("b", 40, (0, 1)), ("c", 30, (0, 1)), capacity=100))
+    assert (result.status, result.shortfall.missing_bytes) == ("infeasible", 20)
+
+
+def test_a_buffer_joins_the_pool_that_another_needs_anyway(solve):
+    buffers = [Buffer("a", 4, (0, 1), pools=["0", "1"]), Buffer("b", 4, (1, 2), pools=["1"])]
+    assert dict(solve(Problem(buffers, [Pool("0"), Pool("1")])).plan.pool_sizes) == {"0": 0, "1": 4}
+
+
+def test_among_equal_plans_the_earlier_candidate_wins(solve):
+    problem = Problem([Buffer("a", 4, (0, 1), pools=["q", "p"])], [Pool("p"), Pool("q")])
+    assert solve(problem, warm_start=Plan({"a": Placement("p", 0)})).plan.placements["a"].pool == "q"
+
+
+def test_huge_sizes_and_time_stamps_are_exact(solve):
+    now = 1_700_000_000 * 10**9
+    problem = timed(*((f"b{k}", 2**40 + k, (now + k, now + 10)) for k in range(3)))
+    assert optimum(solve(problem)) == 3 * 2**40 + 3
+
+
+def test_huge_sizes_are_exact_above_the_clique_bound_too(solve):
+    buffers = [Buffer(b.name, 2**40 + 1, conflicts=b.conflicts) for b in ring().buffers]
+    assert optimum(solve(Problem(buffers))) == 3 * 2**40 + 3
+
+
+def test_clashing_pins_are_an_error_that_names_both(solve):
+    with pytest.raises(InputError, match=r"'a'.*'b'"):
+        solve(Problem([Buffer("a", 4, (0, 2), offset=0), Buffer("b", 4, (1, 3), offset=2)]))
+
+
+def test_constants_count_against_the_capacity(solve):
+    assert (
+        solve(Problem([Buffer(name, 6, kind="constant") for name in "ab"], [Pool("main", 10)])).status
+        == "infeasible"
+    )
+
+
+def test_the_inputs_of_a_concatenation_lie_in_its_output(solve):
+    parts = [Buffer(f"in{k}", 8, (k, 3), alias=Alias("out", 8 * k)) for k in range(2)]
+    assert optimum(solve(Problem([Buffer("out", 16, (2, 4)), *parts]))) == 16
+
+
+def test_a_gap_lends_out_the_bytes_outside_its_window(solve):
+    assert (
+        optimum(solve(Problem([Buffer("a", 8, (0, 3), gaps=[Gap(1, 2, (0, 2))]), Buffer("b", 6, (1, 2))])))
+        == 8
+    )
+
+
+def test_the_busiest_buffer_wins_the_fast_pool(solve):
+    buffers = [Buffer("idle", 8, (0, 2), accesses=1), Buffer("busy", 6, (1, 3), accesses=100)]
+    result = solve(Problem(buffers, [Pool("sram", 8, cost=0), Pool("dram", access_cost=1)]))
+    assert (optimum(result), result.plan.placements["busy"].pool) == (8 + 1, "sram")
+
+
+def test_the_peak_has_a_step_and_buffers(solve):
+    [peak] = solve(staircase(None)).peaks
+    assert (peak.step, peak.load, set(peak.buffers)) == (2, 4, {"y", "z"})
+
+
+def test_a_millisecond_still_gives_a_plan(solve):
+    problem = timed(*((f"b{k}", 1 + k % 7, (k, k + 3)) for k in range(200)))
+    memplan.validate(problem, solve(problem, time_limit=0.001).plan)
+
+
+@pytest.mark.parametrize(
+    "places", [{"x": 0, "y": 1}, {"x": 0, "y": 0, "z": 1}], ids=["dropped", "overlapping"]
+)
+def test_an_invalid_plan_is_neither_returned_nor_a_warm_start(places):
+    plan = Plan({name: Placement("main", offset) for name, offset in places.items()})
+    result = memplan.solve(staircase(None), method=lambda problem: plan)
+    assert (result.plan, "invalid" in result.message) == (None, True)
+    with pytest.warns(MemplanWarning, match="warm start is invalid"):
+        assert optimum(memplan.solve(staircase(None), warm_start=plan)) == 4
