@@ -1,6 +1,7 @@
 """Brute force, CP-SAT and the search on the same small problems."""
 
 from collections import Counter
+from contextlib import suppress
 from itertools import product
 from random import Random
 
@@ -13,6 +14,7 @@ from solver.soundness import compare, compare_seed
 
 import memplan
 from memplan import InputError, InvalidPlanError, Placement, Plan, Problem
+from memplan.analysis._certificates import peeled
 from memplan.heuristics._greedy import GREEDY_PLANNERS
 
 problems = st.randoms(use_true_random=False).map(random_problem)
@@ -52,6 +54,18 @@ def test_a_heuristic_never_breaks_a_rule(problem, name):
 @given(problems)
 def test_the_interference_graph_keeps_the_optimum(problem):
     assert optimum(Problem.from_graph(memplan.interference_graph(problem))) == optimum(problem)
+
+
+def test_peeling_keeps_the_optimum():
+    peels = 0
+    for seed in range(1500):
+        problem = random_problem(Random(seed))
+        with suppress(InputError):
+            rest, added = peeled(problem)
+            if added:
+                least, peels = optimum(rest), peels + 1
+                assert optimum(problem) == (None if least is None else least + added), seed
+    assert peels > 100
 
 
 def is_valid(problem, plan):

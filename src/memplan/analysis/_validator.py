@@ -1,6 +1,5 @@
 """The judge of every plan. It reads the problem's own definition and shares no code with the engines."""
 
-from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
@@ -156,24 +155,24 @@ class Validator:
                     yield int(i), int(j)
 
     def _sweep(self, members: Ints, offsets: Ints, tops: Ints) -> Iterator[tuple[int, int]]:
-        """Walk through time with the live buffers sorted by offset: a newcomer can only hit the two beside it."""
+        """Walk through time, buffers ranked by offset: a newcomer can only hit the live two beside it."""
         members = members[np.argsort(offsets[members], kind="stable")]
         count = len(members)
         # A stable sort with the ends first makes lifetimes half-open.
         events = np.argsort(np.concatenate([self.ends[members], self.starts[members]]), kind="stable")
         bottom, top = offsets[members].tolist(), tops[members].tolist()
-        live: list[int] = []
+        live = bytearray(count)
         for event in events.tolist():
             if event < count:
-                del live[bisect_left(live, event)]
+                live[event] = 0
                 continue
             rank = event - count
-            slot = bisect_left(live, rank)
-            if slot and top[live[slot - 1]] > bottom[rank]:
-                yield int(members[live[slot - 1]]), int(members[rank])
-            if slot < len(live) and top[rank] > bottom[live[slot]]:
-                yield int(members[rank]), int(members[live[slot]])
-            live.insert(slot, rank)
+            beneath, above = live.rfind(1, 0, rank), live.find(1, rank)
+            if beneath >= 0 and top[beneath] > bottom[rank]:
+                yield int(members[beneath]), int(members[rank])
+            if above >= 0 and top[rank] > bottom[above]:
+                yield int(members[rank]), int(members[above])
+            live[rank] = 1
 
     def _sharers(self, members: Ints, offsets: Ints, tops: Ints) -> Iterator[tuple[int, int]]:
         """Compare each buffer that is allowed some overlap with all the others."""

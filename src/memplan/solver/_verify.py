@@ -1,6 +1,6 @@
 """Checking a certificate."""
 
-from memplan.analysis._certificates import check_cliques, subset_problem
+from memplan.analysis._certificates import check_cliques, peeled, subset_problem
 from memplan.model._errors import InvalidPlanError
 from memplan.model._evidence import Certificate, Evidence
 from memplan.model._problem import Problem
@@ -21,12 +21,13 @@ def verify(problem: Problem, certificate: Certificate, *, time_limit: float = 10
         check_cliques(problem, certificate)
         return True
     other = "search" if certificate.engine == "cpsat" else "cpsat"
-    result = solve(subset_problem(problem, certificate), method=other, time_limit=time_limit)
+    rest, added = peeled(subset_problem(problem, certificate))
+    result, bound = solve(rest, method=other, time_limit=time_limit), certificate.bound
     if result.interrupted:
         raise KeyboardInterrupt
-    if result.objective is not None and (certificate.bound is None or result.objective < certificate.bound):
-        claim = "that nothing fits" if certificate.bound is None else f"a bound of {certificate.bound}"
-        raise InvalidPlanError(f"the certificate claims {claim}, but its buffers fit in {result.objective}")
-    return result.status is Status.INFEASIBLE or (
-        certificate.bound is not None and result.lower_bound >= certificate.bound
-    )
+    if result.objective is not None and (bound is None or result.objective + added < bound):
+        claim = "that nothing fits" if bound is None else f"a bound of {bound}"
+        raise InvalidPlanError(
+            f"the certificate claims {claim}, but its buffers fit in {result.objective + added}"
+        )
+    return result.status is Status.INFEASIBLE or (bound is not None and result.lower_bound + added >= bound)
