@@ -1,4 +1,4 @@
-"""Brute force over every pool and offset, written from the documented rules and sharing no code with memplan."""
+"""Brute force over every pool and offset, from the documented rules. It shares no code with memplan."""
 
 import math
 from itertools import combinations

@@ -21,7 +21,7 @@ FEATURES = (
 
 
 def random_problem(random):
-    """Some have their last pool cut down to the clique bound, so that only a search can tell whether they fit."""
+    """Some have their last pool cut down to the clique bound, so only a search can tell whether they fit."""
     problem = _loose_problem(random)
     if random.random() < 0.3:
         with suppress(InputError):
@@ -103,8 +103,8 @@ def _buffer(random, features, number, count, pools, scale):
         options["alignment"] = random.choice([2, 2, 3, 4])
     if has("pins", 0.25):
         options["offset"] = random.randint(0, 5)
-    if number and has("aliases", 0.3):
-        options["alias"] = Alias(f"b{random.randrange(number)}", random.randint(-2, 3))
+    aliased = number and has("aliases", 0.3)
+    options["alias"] = Alias(f"b{random.randrange(number)}", random.randint(-2, 3)) if aliased else None
     if has("clearances", 0.5):
         options["clearances"] = {random.choice(others): random.randint(-1, size)}
     if has("accesses", 0.7):

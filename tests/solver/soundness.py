@@ -1,6 +1,6 @@
 """Compare the search, CP-SAT and brute force on small random problems.
 
-From the folder ``tests``: ``python -m solver.soundness COUNT [FIRST_SEED]``. It stops at the first disagreement.
+From the folder ``tests``: ``python -m solver.soundness COUNT [FIRST_SEED]``. It stops at any disagreement.
 """
 
 import sys
@@ -20,7 +20,7 @@ from memplan.solver._portfolio import Portfolio
 
 
 def compare(problem, seed=0, first_fit=True):
-    """Assert that all agree, and say which kind of problem this was. Without first fit, the engines do it all."""
+    """Assert that all agree, and name the kind of problem. Without first fit, the engines do it all."""
     truth = optimum(problem)
     with warnings.catch_warnings(), nullcontext() if first_fit else mock.patch.object(Portfolio, "_start"):
         warnings.simplefilter("error", memplan.MemplanWarning)

@@ -14,7 +14,7 @@ from solver.soundness import compare, compare_seed
 
 import memplan
 from memplan import InputError, InvalidPlanError, Placement, Plan, Problem
-from memplan.analysis._certificates import peeled
+from memplan.analysis._peeling import peeled
 from memplan.heuristics._greedy import GREEDY_PLANNERS
 
 problems = st.randoms(use_true_random=False).map(random_problem)

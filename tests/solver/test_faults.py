@@ -38,7 +38,8 @@ def test_ctrl_c_in_a_notebook_leaves_the_best_plan_in_the_kernel(hard, instances
     code = f"""
 import memplan
 problem = memplan.read({str(instances / "synthetic/tiling_400.csv")!r})
-result = memplan.solve(problem, time_limit=None, progress=lambda s: s.source == "search" and print(1, flush=True))
+announce = lambda step: step.source == "search" and print("searching", flush=True)
+result = memplan.solve(problem, time_limit=None, progress=announce)
 assert result.interrupted and result.plan
 """
     signals = [manager.interrupt_kernel]

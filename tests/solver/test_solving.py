@@ -1,4 +1,4 @@
-"""The options of solve, on real and hard instances. Limits count work, so that a slow machine changes nothing."""
+"""The options of solve, on real and hard instances. Limits count work, so a slow machine changes nothing."""
 
 import csv
 import threading

@@ -7,6 +7,7 @@ import numpy as np
 from memplan.analysis._arrays import Ints, ints
 from memplan.analysis._conflicts import DAWN
 from memplan.analysis._instance import Instance
+from memplan.analysis._peeling import greedy_clique
 from memplan.analysis._weights import Need, PoolSet, capacity, confined, least_objective, needs, pool_sets
 from memplan.model._evidence import Certificate, Clique, Evidence, Shortfall
 from memplan.model._problem import Problem
@@ -14,6 +15,8 @@ from memplan.model._problem import Problem
 # Padding is only estimated when cliques are ranked, so a few runners-up are weighed as well.
 _PADDED_RUNNERS_UP = 4
 _MOST_BOUNDARIES = 8
+# How many cliques are grown in a graph that is too large to list them.
+_GREEDY_CLIQUES = 8
 
 
 def clique_bound(problem: Problem) -> Certificate:
@@ -66,6 +69,10 @@ def heaviest_cliques(instance: Instance, grains: Ints, count: int = 1) -> Iterat
         # Sharing makes a clique lighter than its sizes say, so then more of them need weighing.
         for number in _largest(loads, count if instance.plain.all() else 32):
             yield _clique(instance, cliques[number][counted[cliques[number]]], None)
+    elif not conflicts.by_lifetime_alone and instance.plain.all():
+        for seed in _largest(units.extents * counted, _GREEDY_CLIQUES):
+            others = instance.around(ints([seed])).other
+            yield _clique(instance, np.append(seed, greedy_clique(instance, others[counted[others]])), None)
 
 
 def _rounded(sizes: Ints, grains: Ints) -> Ints:

@@ -13,8 +13,6 @@ from memplan.model._errors import InvalidPlanError
 from memplan.model._evidence import Certificate, Clique
 from memplan.model._problem import Problem
 
-_MOST_PEELED_CONFLICTS = 100_000
-
 
 def check_cliques(problem: Problem, certificate: Certificate) -> None:
     """Raise unless the certificate's cliques are real, and add up to its bound."""
@@ -44,26 +42,6 @@ def subset_problem(problem: Problem, certificate: Certificate) -> Problem:
                 f"the certificate names the alias {name!r} without its target {alias.of!r}"
             )
     return restricted(problem, certificate.buffers)
-
-
-def peeled(problem: Problem) -> tuple[Problem, int]:
-    """The problem without the buffers that conflict with all others, and what they add to its optimum.
-
-    In one pool such a buffer can always slide to the bottom. Its odd size would only slow the proof.
-    """
-    instance, pool = Instance(problem), problem.pools[0]
-    units = instance.units
-    if len(problem.pools) > 1 or pool.access_cost or units.firsts.any() or units.pinned.any():
-        return problem, 0
-    if not instance.plain.all() or instance.conflicts.count > _MOST_PEELED_CONFLICTS:
-        return problem, 0
-    everywhere = np.bincount(instance.edges.one, minlength=units.count) == units.count - 1
-    everywhere &= (units.extents[:, None] % np.unique(units.strides) == 0).all(axis=1)
-    size = int(units.extents[everywhere].sum())
-    if size > units.capacities[0]:
-        return problem, 0
-    rest = restricted(problem, units.names(np.flatnonzero(~everywhere)))
-    return rest.with_capacity(pool.capacity and pool.capacity - size), pool.cost * size
 
 
 def _check_names(problem: Problem, names: Sequence[str]) -> None:

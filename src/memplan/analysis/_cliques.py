@@ -20,7 +20,7 @@ _BRANCHING_STEPS = 1_500_000
 def clique_cover(
     edges: list[tuple[int, int]], sizes: list[int], hurry: Callable[[], bool]
 ) -> list[list[int]]:
-    """Cliques that hold every edge. The heaviest is among them unless a budget or ``hurry`` ends its search."""
+    """Cliques that hold every edge. The heaviest is one, unless a budget or ``hurry`` ends its search."""
     import networkx as nx
 
     graph: nx.Graph[int] = nx.Graph(edges)
@@ -98,7 +98,7 @@ def _heaviest(
 def _uncoloured(neighbours: list[int], weights: list[int], nodes: int, allowance: int) -> int:
     """Nodes of which a clique must have one to outweigh ``allowance``.
 
-    A clique has at most one node of an independent set, so such sets are paid for until the allowance is spent.
+    A clique has at most one node of an independent set, so such sets are paid for out of the allowance.
     """
     unpaid = {node: weights[node] for node in _each(nodes)}
     while nodes:

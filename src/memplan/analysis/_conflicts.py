@@ -93,7 +93,7 @@ class Conflicts:
     def beyond_lifetimes(self) -> Flags:
         """Per buffer: it has a conflict that is not a meeting of two lifetimes."""
         listed = np.diff(self._listed_starts) > 0
-        return listed | (self.always & self.untimed.any()) | (self.untimed & self.always.any())
+        return np.asarray(listed | (self.always & self.untimed.any()) | (self.untimed & self.always.any()))
 
     @cached_property
     def by_lifetime_alone(self) -> bool:

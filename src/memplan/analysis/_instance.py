@@ -21,9 +21,9 @@ _MOST_GRAPH_EDGES = 400_000
 
 
 class Sections(NamedTuple):
-    """Cliques of units, sorted by section: ``units[k]`` holds ``weights[k]`` bytes of ``sections[k]`` alone."""
+    """Cliques, sorted by section: ``units[k]`` holds ``weights[k]`` bytes of ``sections[k]`` alone."""
 
-    count: int
+    total: int
     sections: Ints
     units: Ints
     weights: Ints
@@ -43,7 +43,7 @@ class Instance:
     def plain(self) -> Flags:
         """Per unit: it is one buffer, and keeps all its bytes to itself whenever it is in conflict."""
         special = self.conflicts.gapped | self.conflicts.cleared
-        return ~(self.units.aliased | special[self.units.leaders])
+        return np.asarray(~(self.units.aliased | special[self.units.leaders]))
 
     @cached_property
     def timeline(self) -> Timeline:
@@ -69,7 +69,7 @@ class Instance:
         """Cliques of buffers that cover the graph, if lifetimes alone do not describe it."""
         if not self.has_graph:
             return []
-        edges = []
+        edges: list[tuple[int, int]] = []
         for pairs in self.conflicts.blocks(np.arange(len(self.problem.buffers))):
             once = pairs.one < pairs.other
             edges += zip(pairs.one[once].tolist(), pairs.other[once].tolist(), strict=True)
@@ -91,7 +91,7 @@ class Instance:
         return Sections(timeline.count, sections[order], timeline.units[stays], timeline.weights[stays])
 
     def around(self, units: Ints) -> Pairs:
-        """The conflicts of these units with others. A pair of units with aliases can appear more than once."""
+        """The conflicts of these units with others. With aliases, a pair can appear more than once."""
         if not self.units.aliased.any():
             return self.conflicts.around(units)
         one, other, above, below = self.conflicts.around(self.units.members(units))
@@ -109,8 +109,8 @@ class Instance:
                 one, other = buffers[pairs.one[k]], buffers[pairs.other[k]]
                 if not may_overlap(self.problem, one, other):
                     raise InputError(
-                        f"buffers {one.name!r} and {other.name!r} conflict, but their aliases make them overlap; "
-                        "if that is meant, make one an alias of the other"
+                        f"buffers {one.name!r} and {other.name!r} conflict, "
+                        "but their aliases make them overlap; if that is meant, make one an alias of the other"
                     )
 
 

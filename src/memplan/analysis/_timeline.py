@@ -50,7 +50,8 @@ def section_sums(firsts: Ints, ends: Ints, weights: Ints, count: int) -> Ints:
 class Timeline:
     """Stays: unit ``units[k]`` holds ``weights[k]`` bytes in the sections ``[firsts[k], ends[k])``.
 
-    A plain buffer has one stay; gaps, aliases and clearances make several. Section ``s`` is step ``steps[s]``.
+    A plain buffer has one stay; gaps, aliases and clearances make several.
+    Section ``s`` is step ``steps[s]``.
     """
 
     def __init__(self, conflicts: Conflicts, units: Units, plain: Flags) -> None:
@@ -73,7 +74,7 @@ class Timeline:
         return section_sums(self.firsts, self.ends, weights, self.count)
 
     def live_units(self, section: int) -> Ints:
-        return self.units[(self.firsts <= section) & (section < self.ends)]
+        return np.asarray(self.units[(self.firsts <= section) & (section < self.ends)])
 
     def step(self, section: int) -> int | None:
         """The step of a section, or None if it has only buffers that are live throughout."""

@@ -25,9 +25,9 @@ class Layout(NamedTuple):
 class Units:
     """The units of a problem.
 
-    Buffer ``b`` lies ``shifts[b]`` bytes above the start of unit ``of[b]``. In pool ``p``, unit ``u`` may start
-    at ``firsts[u, p]`` and every ``strides[u]`` bytes after, up to ``lasts[u, p]``. Where it may not use the
-    pool at all, its first offset is ``UNLIMITED``.
+    Buffer ``b`` lies ``shifts[b]`` bytes above the start of unit ``of[b]``. In pool ``p``, unit ``u`` may
+    start at ``firsts[u, p]`` and every ``strides[u]`` bytes after, up to ``lasts[u, p]``. Where it may not
+    use the pool at all, its first offset is ``UNLIMITED``.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -76,7 +76,7 @@ class Units:
 
     def candidates(self, unit: int) -> tuple[int, ...]:
         """The numbers of the pools that ``unit`` may use, the preferred first."""
-        return self.menus[self.menu_of[unit]]
+        return self.menus[int(self.menu_of[unit])]
 
     def pool_sizes(self, layout: Layout) -> Ints:
         sizes = np.zeros(len(self.problem.pools), np.int64)

@@ -21,7 +21,7 @@ _LARGEST_OFFSET = 2**62
 
 
 def validate(problem: Problem, plan: Plan) -> None:
-    """Raise :class:`InvalidPlanError`, naming the buffers, unless ``plan`` keeps every rule of ``problem``."""
+    """Raise :class:`InvalidPlanError`, naming the buffers, unless ``plan`` keeps the rules of ``problem``."""
     if not isinstance(plan, Plan):
         raise InputError(f"a Plan is needed, not {type(plan).__name__}")
     validator = Validator(problem)

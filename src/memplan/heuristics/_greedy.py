@@ -69,7 +69,7 @@ class Packer:
                 yield unit, Pairs(one[row], other[row], above[row], below[row])
 
     def offset_in(self, pool: int, unit: int, neighbours: Pairs | None) -> int | None:
-        """Where the rule puts ``unit`` in ``pool``; with no neighbours given, the top. None if it does not fit."""
+        """Where the rule puts ``unit``; with no neighbours given, on top. None if it does not fit."""
         first, last, stride = (
             self.units.firsts[unit, pool],
             self.units.lasts[unit, pool],

@@ -23,7 +23,7 @@ _Choice = TypeVar("_Choice", bound=StrEnum)
 
 
 def whole(value: Any, what: str, least: int, most: int) -> int:
-    """``value`` as a plain int in ``[least, most]``. NumPy integers and ``1024.0`` pass; ``True`` does not."""
+    """``value`` as an int in ``[least, most]``. NumPy integers and ``1024.0`` pass; ``True`` does not."""
     if type(value) is int:
         number = value
     elif hasattr(value, "__index__") and not isinstance(value, bool):

@@ -22,4 +22,4 @@ class NoPlanError(MemplanError):
 
 
 class MemplanWarning(UserWarning):
-    """Something was set aside, such as an invalid warm start or a failed engine; the result is still sound."""
+    """Something was set aside, such as an invalid warm start or a failed engine; the result is sound."""

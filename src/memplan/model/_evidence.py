@@ -37,7 +37,7 @@ class Certificate:
 
 @dataclass(frozen=True)
 class Peak:
-    """The heaviest set of conflicting buffers in a pool, the bytes they need, and the step, if they have one."""
+    """The heaviest set of conflicting buffers in a pool, the bytes they need, and their step, if any."""
 
     pool: str
     load: int

@@ -1,4 +1,4 @@
-"""A complete search for small problems that no strip describes: it branches on pools and on pairs that collide."""
+"""A complete search for small problems that no strip describes. It branches on pools and colliding pairs."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

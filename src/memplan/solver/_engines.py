@@ -38,9 +38,14 @@ class Engines:
         yield from keep_diving(self.goal, self.budget.halted, self.random)
 
     def search_at_bound(self) -> Iterator[float]:
-        from memplan.solver._skyline._proving import search_at_bound
+        from memplan.solver._skyline._proving import Prover
 
-        yield from search_at_bound(self.goal, self.budget.halted, self.random)
+        yield from Prover(self.goal, self.budget.halted, self.random).search_at_bound()
+
+    def search_subsets(self) -> Iterator[float]:
+        from memplan.solver._skyline._proving import Prover
+
+        yield from Prover(self.goal, self.budget.halted, self.random).search_subsets()
 
     def search_glued(self) -> Iterator[float]:
         from memplan.solver._skyline._gluing import search_glued

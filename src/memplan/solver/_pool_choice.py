@@ -6,28 +6,35 @@ from itertools import count
 
 import numpy as np
 
-from memplan.analysis._arrays import Ints
+from memplan.analysis._arrays import UNLIMITED, Ints, row_starts
+from memplan.analysis._instance import Instance
 from memplan.analysis._units import Layout
-from memplan.heuristics._greedy import Packer, by_traffic
+from memplan.heuristics._greedy import Packer, by_size, by_traffic
 from memplan.model._errors import NoPlanError
 from memplan.solver._budget import Budget
 from memplan.solver._cpsat._assignment import Assignment
 from memplan.solver._cpsat._running import run_cpsat
 from memplan.solver._ledger import Ledger
+from memplan.solver._skyline._goal import traffic
 from memplan.solver._skyline._searcher import EXACT, Outcome, Searcher
 from memplan.solver._skyline._strip import Strip
 
-_FIRST_WORK = 0.5
+_FIRST_WORK = 1.0
 # A pool that is filled to the brim may not pack, so it is also tried with these shares of it left empty.
-_MARGINS = (0.0, 0.01, 0.03)
-_DESCENTS = 30
+_MARGINS = (0.0, 0.02, 0.05)
+_DESCENTS = 10
+_MOST_UNITS_IN_OPEN_POOL = 1000
 
 
 def choose_pools(ledger: Ledger, budget: Budget, random: np.random.Generator) -> Iterator[float]:
     capacities = ledger.instance.units.capacities
     for attempt in count():
         margin = _MARGINS[attempt % len(_MARGINS)]
-        model = Assignment(ledger.instance, capacities - (capacities * margin).astype(np.int64), ledger.best)
+        room = capacities - (capacities * margin).astype(np.int64)
+        hint = _busiest_first(ledger.instance, room) if traffic(ledger.instance) is None else None
+        if hint and attempt < len(_MARGINS):
+            yield from _pack(ledger, hint, budget.halted, random)
+        model = Assignment(ledger.instance, room, hint or ledger.best)
         found: list[Layout] = []
         work = _FIRST_WORK * 2 ** (attempt // len(_MARGINS))
         verdict = run_cpsat(model, budget, found.append, 1, int(random.integers(2**31)), work)
@@ -38,20 +45,37 @@ def choose_pools(ledger: Ledger, budget: Budget, random: np.random.Generator) ->
             yield from _pack(ledger, found[-1], budget.halted, random)
 
 
+def _busiest_first(instance: Instance, room: Ints) -> Layout | None:
+    """Give each unit the fastest pool in which its sections have room left."""
+    units, sections, pools = instance.units, instance.sections, instance.problem.pools
+    by_unit = np.argsort(sections.units, kind="stable")
+    stays = np.split(by_unit, row_starts(sections.units[by_unit], units.count)[1:-1])
+    left, chosen = np.repeat(room[:, None], sections.total, axis=1), np.zeros(units.count, np.int64)
+    for unit in by_traffic(instance).tolist():
+        where, weights = sections.sections[stays[unit]], sections.weights[stays[unit]]
+        fitting = [pool for pool in units.candidates(unit) if (left[pool, where] >= weights).all()]
+        if not fitting:
+            return None
+        chosen[unit] = min(fitting, key=lambda pool: (pools[pool].access_cost, pools[pool].cost))
+        left[chosen[unit], where] -= weights
+    return Layout(chosen, np.zeros_like(chosen))
+
+
 def _pack(ledger: Ledger, layout: Layout, halted: Ints, random: np.random.Generator) -> Iterator[float]:
-    """Pack each pool, and then find room by first fit for the units that stick out of theirs."""
+    """Pack each pool by search. First fit takes the units that stick out, and large pools with no limit."""
     instance, units = ledger.instance, ledger.instance.units
+    packed = np.zeros(units.count, bool)
     for pool in np.unique(layout.pools).tolist():
         strip = Strip.of(instance, {}, pool).part(np.flatnonzero(layout.pools == pool))
-        addresses = yield from _squeeze(Searcher(strip, EXACT, halted, random))
-        if addresses is None:
-            return
-        layout.offsets[strip.members] = addresses
-    inside = layout.offsets + units.extents <= units.capacities[layout.pools]
-    packer, order = Packer(instance), by_traffic(instance)
-    packer.keep(layout, inside)
+        if units.capacities[pool] < UNLIMITED or len(strip.members) <= _MOST_UNITS_IN_OPEN_POOL:
+            addresses = yield from _squeeze(Searcher(strip, EXACT, halted, random))
+            if addresses is not None:
+                layout.offsets[strip.members] = addresses
+                packed[strip.members] = addresses + strip.extents <= units.capacities[pool]
+    packer, order = Packer(instance), by_size(instance)
+    packer.keep(layout, packed)
     with suppress(NoPlanError):
-        ledger.offer(packer.pack(order[~inside[order]]), "pool-choice")
+        ledger.offer(packer.pack(order[~packed[order]]), "pool-choice")
 
 
 def _squeeze(searcher: Searcher) -> Generator[float, None, Ints | None]:
@@ -65,4 +89,4 @@ def _squeeze(searcher: Searcher) -> Generator[float, None, Ints | None]:
             return searcher.addresses
         if limit == strip.instance.units.stacked_size:
             return None
-        slack = 2 * slack or searcher.peak // 200 + 1
+        slack = 2 * slack or searcher.peak // 100 + 1

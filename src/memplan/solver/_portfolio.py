@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from memplan.analysis._instance import Instance
-from memplan.heuristics._greedy import GREEDY_PLANNERS, Packer, by_traffic
+from memplan.heuristics._greedy import Order, Packer, by_size, by_traffic
 from memplan.model._errors import NoPlanError
 from memplan.solver._budget import Budget
 from memplan.solver._crew import Task, run_crew
@@ -21,7 +21,8 @@ from memplan.solver._skyline._goal import filling_goal, traffic
 _MOST_FIRST_FIT_SECONDS = 0.8
 # The search holds every conflict and every member of every section.
 _MOST_SEARCH_PAIRS = 1_500_000
-_MOST_UNITS_FOR_SEARCH_FIRST = 500
+_MOST_UNITS_FOR_ONE_DIVER = 2000
+_SECONDS_PER_RUN_AND_PAIR = 1e-8
 _MOST_MODEL_PAIRS = 150_000
 _MOST_BRANCHING_UNITS = 40
 _OVERTIME_SECONDS = 0.05
@@ -61,23 +62,19 @@ class Portfolio:
     def _start(self, ledger: Ledger) -> None:
         """Find a first plan, even if that takes longer than the limit."""
         instance = ledger.instance
-        if ledger.done:
-            return
-        if (
-            _first_fit_seconds(instance) > _MOST_FIRST_FIT_SECONDS
-            and self.method != "cpsat"
-            and _can_dive(instance)
-        ):
-            if ledger.best is None:
-                engines = self._engines(ledger, Budget(self.run.budget.clock))[0]
-                self._work([[Task("the dive", engines.first_dive())]], engines)
-            if ledger.best is not None:
-                return
-        with suppress(NoPlanError):
-            ledger.offer(GREEDY_PLANNERS["first-fit"].layout(instance, self._overdue), "first-fit")
-        if traffic(instance) is None and not ledger.done and not self._overdue():
+        large, busy = _first_fit_seconds(instance) > _MOST_FIRST_FIT_SECONDS, traffic(instance) is None
+        if large and self.method != "cpsat" and _can_dive(instance) and ledger.best is None:
+            engines = self._engines(ledger, Budget(self.run.budget.clock))[0]
+            self._work([[Task("the dive", engines.first_dive())]], engines)
+        if not large or (ledger.best is None and not busy):
+            self._pack(ledger, by_size, "first-fit")
+        if busy:
+            self._pack(ledger, by_traffic, "busiest-first")
+
+    def _pack(self, ledger: Ledger, order: Order, source: str) -> None:
+        if not ledger.done:
             with suppress(NoPlanError):
-                ledger.offer(Packer(instance).pack(by_traffic(instance), self._overdue), "busiest-first")
+                ledger.offer(Packer(ledger.instance).pack(order(ledger.instance), self._overdue), source)
 
     def _shifts(self, crew: list[Engines]) -> list[list[Task]]:
         if self.method == "cpsat":
@@ -96,22 +93,27 @@ class Portfolio:
 
 
 def _skyline_tasks(engines: Engines, leads: bool) -> list[Task]:
-    instance, whole, tasks = engines.ledger.instance, engines.goal.whole, []
-    if _can_dive(instance) and (leads or not _can_search(instance)):
-        large = instance.units.count > _MOST_UNITS_FOR_SEARCH_FIRST
-        tasks.append(
-            Task("the dive", engines.dive(), min(4, instance.units.count / 2000), 0 if large else 0.002)
-        )
+    """Only the worker that ``leads`` does what needs doing once."""
+    instance, goal, tasks = engines.ledger.instance, engines.goal, []
+    count = instance.units.count
+    # A run of the search cannot be cut short, so on a large problem the cheaper engines go first.
+    run = _SECONDS_PER_RUN_AND_PAIR * count**2
+    if _can_dive(instance) and (leads or count > _MOST_UNITS_FOR_ONE_DIVER):
+        tasks.append(Task("the dive", engines.dive(), min(4, count / 2000), 0.004))
     if not _can_search(instance):
         return tasks
-    if whole and can_glue(instance):
-        tasks.append(Task("the search over blocks", engines.search_glued(), 0.7, 0 if leads else 0.02))
-    if whole:
-        tasks.append(Task("repacking", engines.repack(), 1.5, 0.2))
+    if goal.whole and can_glue(instance):
+        tasks.append(
+            Task("the search over blocks", engines.search_glued(), 0.7, run + (0 if leads else 0.02))
+        )
+    if goal.whole and leads and goal.strip.loses_no_plan:
+        tasks.append(Task("the search of subsets", engines.search_subsets(), 0.7, 0.03))
+    if goal.whole:
+        tasks.append(Task("repacking", engines.repack(), 2, 0.2))
     return [
         *tasks,
-        Task("the search at the bound", engines.search_at_bound(), 0.7 if whole else 0.2, 0.003),
-        Task("the search below the best", engines.search_below_best(), 3, 0.03 if leads else 0.1),
+        Task("the search at the bound", engines.search_at_bound(), 0.7 if goal.whole else 0.2, run + 0.003),
+        Task("the search below the best", engines.search_below_best(), 2.5, run + (0.03 if leads else 0.1)),
     ]
 
 
@@ -135,7 +137,12 @@ def _first_fit_seconds(instance: Instance) -> float:
 
 
 def _can_dive(instance: Instance) -> bool:
-    return instance.conflicts.by_lifetime_alone and not instance.units.pinned.any()
+    """The dive knows nothing of listed conflicts, pins or accesses."""
+    return (
+        instance.conflicts.by_lifetime_alone
+        and not instance.units.pinned.any()
+        and traffic(instance) is not None
+    )
 
 
 def _can_search(instance: Instance) -> bool:

@@ -84,4 +84,5 @@ def _explain_shortfall(problem: Problem, shortfall: Shortfall | None) -> str:
         return f"It does not fit: {missing} in the pools {listed(shortfall.pools)}. {blame}"
     capacity = next(pool.capacity or 0 for pool in problem.pools if pool.name == shortfall.pools[0])
     needed = capacity + shortfall.missing_bytes
-    return f"It does not fit: pool {shortfall.pools[0]!r} needs {needed} bytes and holds {capacity}, so {missing}. {blame}"
+    lack = f"pool {shortfall.pools[0]!r} needs {needed} bytes and holds {capacity}"
+    return f"It does not fit: {lack}, so {missing}. {blame}"

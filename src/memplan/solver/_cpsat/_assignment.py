@@ -1,4 +1,4 @@
-"""The choice of pools alone: a model with no offsets, in which each pool must hold its share of each section."""
+"""The choice of pools alone: a model with no offsets, in which a pool holds its share of each section."""
 
 from itertools import pairwise
 
@@ -20,7 +20,7 @@ class Assignment:
         ]
         self._presences = [self._add_unit(unit, hint) for unit in range(self.units.count)]
         sections = instance.sections
-        for start, end in pairwise(row_starts(sections.sections, sections.count).tolist()):
+        for start, end in pairwise(row_starts(sections.sections, sections.total).tolist()):
             self._add_section(sections.units[start:end].tolist(), sections.weights[start:end].tolist())
         terms = [pool.cost * size for pool, size in zip(pools, self._sizes, strict=True)]
         for accesses, presences in zip(self.units.accesses.tolist(), self._presences, strict=True):

@@ -139,13 +139,13 @@ class Formulation:
             self._add_boxes()
         else:
             sections = instance.sections
-            for start, end in pairwise(row_starts(sections.sections, sections.count).tolist()):
+            for start, end in pairwise(row_starts(sections.sections, sections.total).tolist()):
                 self._add_section(sections.units[start:end], sections.weights[start:end])
         covered = instance.plain.copy()
         if not instance.has_graph and not instance.conflicts.by_lifetime_alone:
             covered &= ~instance.conflicts.beyond_lifetimes[self.units.leaders]
-        for unit in np.flatnonzero(~covered):
-            pairs = instance.around(unit[None])
+        for unit in np.flatnonzero(~covered).tolist():
+            pairs = instance.around(ints([unit]))
             once = pairs.where(covered[pairs.other] | (pairs.other < unit))
             for pair in dict.fromkeys(zip(*(column.tolist() for column in once), strict=True)):
                 self._add_disjunction(*pair)

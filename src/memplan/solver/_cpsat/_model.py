@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class CpSatModel:
     """The whole problem as a CP-SAT model, hinted with ``hint`` or else with first fit.
 
-    Add constraints to ``model``, built from :meth:`offset`, :meth:`in_pool` and :meth:`pool_size`; then solve.
+    Add constraints to ``model``, built from :meth:`offset`, :meth:`in_pool` and :meth:`pool_size`.
     Every valid plan whose pools are within 4 GiB, or the sum of all sizes if that is more, is a solution.
     """
 

@@ -29,7 +29,7 @@ class Diver:
         self.work = _SECONDS_PER_DIVE + _SECONDS_PER_BOX * len(timed)
 
     def priorities(self) -> list[Floats]:
-        """Logarithms, so that noise scales them: area and lifetime, alone or after the peak load; and size."""
+        """Logarithms, for noise to scale: area and lifetime, alone or after the peak load; and size."""
         loads = section_sums(self._firsts, self._ends, self._extents, self._sections)
         peaks = 100 * _range_maxima(loads, self._firsts, self._ends) / loads.max(initial=1)
         length, size = np.log(self._lengths), np.log(self._extents)
@@ -42,7 +42,7 @@ class Diver:
         return int(_dive.dive(self._state))
 
     def excess(self, height: int) -> float:
-        """How far the last plan's boxes stick out above ``height``. Unlike its height, this has few plateaus."""
+        """How far the last plan sticks out above ``height``. Unlike its height, this has few plateaus."""
         return float(np.square(np.maximum(0.0, self._state.boxes["offset"] + self._extents - height)).sum())
 
     def culprits(self, height: int) -> Flags:
@@ -55,7 +55,7 @@ class Diver:
     @property
     def addresses(self) -> Ints:
         firsts, lasts, _ = self.strip.windows
-        addresses = np.where(firsts <= lasts, firsts, UNLIMITED).min(axis=1)
+        addresses: Ints = np.where(firsts <= lasts, firsts, UNLIMITED).min(axis=1)
         addresses[self._units] = self._state.boxes["offset"]
         return addresses
 
@@ -83,7 +83,7 @@ def _lifetimes(strip: Strip) -> tuple[Ints, Ints]:
 
 
 def _range_maxima(values: Ints, starts: Ints, ends: Ints) -> Ints:
-    """The largest value in each range, as the larger of two overlapping blocks whose width is a power of two."""
+    """The largest value in each range, from two overlapping blocks whose width is a power of two."""
     maxima, width = np.zeros(len(starts), np.int64), 1
     while (wide := np.flatnonzero(ends - starts >= width)).size:
         maxima[wide] = np.maximum(values[starts[wide]], values[ends[wide] - width])

@@ -1,4 +1,4 @@
-"""Search at the bound over glued blocks. They are far fewer, so this often succeeds where the plain search cannot."""
+"""Search at the bound over glued blocks. Being far fewer, they often fit where the plain search stalls."""
 
 from collections.abc import Iterator
 

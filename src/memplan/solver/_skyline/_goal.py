@@ -27,7 +27,7 @@ class Goal:
 
     @cached_property
     def _price(self) -> int:
-        return self.strip.instance.problem.pools[self.strip.pools[-1]].cost
+        return self.strip.instance.problem.pools[int(self.strip.pools[-1])].cost
 
     @cached_property
     def _room(self) -> int:
@@ -102,7 +102,7 @@ def filling_goal(ledger: Ledger) -> Goal:
 
 
 def random_goal(ledger: Ledger, random: np.random.Generator) -> Goal:
-    """Shrink one pool. The others are full, empty or as in the best plan; or else no unit changes its pool."""
+    """Shrink one pool. The others are full, empty or as in the best plan; or no unit changes its pool."""
     instance, best = ledger.instance, ledger.best
     if best is None:
         return filling_goal(ledger)

@@ -64,7 +64,7 @@ def repack_peaks(goal: Goal, halted: Ints, random: np.random.Generator) -> Itera
 
 
 def _upside_down(searcher: Searcher, addresses: Ints) -> Ints:
-    """The plan turned over and sunk, which frees what was at its bottom; unless alignment or pins make it higher."""
+    """The plan turned over, to free what was at its bottom; unless alignment or pins would make it higher."""
     tops = addresses + searcher.strip.extents
     turned = searcher.repack(np.argsort(-tops, kind="stable"), np.zeros(len(tops), bool), int(tops.max()), 0)
     return searcher.addresses if turned and searcher.height <= tops.max() else addresses

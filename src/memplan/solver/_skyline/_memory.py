@@ -30,14 +30,14 @@ def allocate(strip: Strip, halted: Ints) -> _state.Search:
     _set_ranges(units, "stays", cliques.units[by_unit])
     units["first_section"] = stays["section"][units["stays_start"]]
     units["end_section"] = stays["section"][units["stays_end"] - 1] + 1
-    sections = np.zeros(cliques.count, _state.SECTION)
+    sections = np.zeros(cliques.total, _state.SECTION)
     _set_ranges(sections, "members", cliques.sections)
     sections["load"] = np.add.reduceat(cliques.weights, sections["members_start"])
     # A run that fills one of these lists gives up. Pages that it never reaches cost nothing.
     room = len(edges) + 256 * count
     return _state.Search(
         run=np.zeros(1, _state.RUN)[0],
-        count=np.zeros(1, _state.COUNTS)[0],
+        used=np.zeros(1, _state.USED)[0],
         halted=halted,
         units=units,
         open_lows=np.empty(count, np.int64),
@@ -52,7 +52,7 @@ def allocate(strip: Strip, halted: Ints) -> _state.Search:
         nogoods=np.empty(_MOST_NOGOODS, _state.NOGOOD),
         literals=np.empty(_MOST_NOGOODS * min(count, 48), _state.LITERAL),
         order=np.empty(count, np.int64),
-        dirty=np.empty(cliques.count, np.int64),
+        dirty=np.empty(cliques.total, np.int64),
         postponed=np.empty(count, np.int64),
         involved=np.empty(count, np.int64),
     )

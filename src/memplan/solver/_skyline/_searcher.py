@@ -1,4 +1,4 @@
-"""The search as Python sees it: short runs on one strip, each with a fresh style and what earlier ones learnt."""
+"""The search as Python sees it: short runs on one strip, each with fresh choices and what was learnt."""
 
 import itertools
 from collections.abc import Generator, Iterator
@@ -69,7 +69,7 @@ class Searcher:
     def run(self, limit: int, nodes: int, ramp: Ramp = NO_RAMP) -> Outcome:
         """Look for a plan that ends at ``limit`` or below, for at most ``nodes`` decisions."""
         state, run = self._state, self._state.run
-        full = state.count["nogoods"] > 0.9 * len(state.nogoods) or state.count["literals"] > 0.9 * len(
+        full = state.used["nogoods"] > 0.9 * len(state.nogoods) or state.used["literals"] > 0.9 * len(
             state.literals
         )
         if limit > self._limit or ramp != self._ramp or full:
@@ -89,7 +89,7 @@ class Searcher:
         return outcome
 
     def decide(self, limit: int, nodes: int) -> Generator[float, None, Outcome]:
-        """Restart until there is an answer or about ``nodes`` decisions are made, yielding the work of each run."""
+        """Restart until there is an answer or about ``nodes`` decisions are made, yielding the work."""
         enough, restarts = self.nodes + nodes, restart_lengths(len(self.strip.members))
         while (outcome := self.run(limit, next(restarts))) is Outcome.UNDECIDED and self.nodes < enough:
             yield self.take_work()
@@ -137,13 +137,13 @@ class Searcher:
         )
 
     def _forget(self) -> None:
-        count = self._state.count
-        count["nogoods"] = count["watched_nogoods"] = count["literals"] = 0
+        used = self._state.used
+        used["nogoods"] = used["watched_nogoods"] = used["literals"] = 0
         self._state.units["first_watcher"] = _state.NONE
 
 
 def _priorities(strip: Strip, state: _state.Search) -> list[Floats]:
-    """Logarithms, so that noise scales them: lifetime (drawn twice as often), number of sections, and size."""
+    """Logarithms, for noise to scale: lifetime (drawn twice as often), number of sections, and size."""
     length = np.log1p(lengths(strip.instance)[strip.members])
     return [
         length,

@@ -71,9 +71,9 @@ def choose_unit(s: Search) -> int:
 @inner
 def note_failure(s: Search) -> None:
     """Draw later choices to the sections of the units in the explanation, and let older failures fade."""
-    for k in range(s.count.involved):
+    for k in range(s.used.involved):
         unit = s.units[s.involved[k]]
-        share = s.run.bump / (s.count.involved * (unit.stays_end - unit.stays_start))
+        share = s.run.bump / (s.used.involved * (unit.stays_end - unit.stays_start))
         for stay in range(unit.stays_start, unit.stays_end if unit.present else 0):
             s.sections[s.stays[stay].section].activity += share
     s.run.bump /= _DECAY

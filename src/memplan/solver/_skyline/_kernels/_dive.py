@@ -1,4 +1,4 @@
-"""The skyline dive, for lifetimes at any scale: fill a valley with the best unit that lies wholly within it."""
+"""The skyline dive, for lifetimes at any scale: fill a valley with the best unit wholly within it."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ NODE = record("best best_end least_end", "priority")
 
 
 class Dive(NamedTuple):
-    """``starters[s]`` is the first unit that starts in section ``s`` or later. The tree's leaves come last."""
+    """``starters[s]`` is the first unit that starts in section ``s`` or later. The tree ends in leaves."""
 
     boxes: Records
     windows: Records

@@ -1,8 +1,8 @@
 """Why a branch failed, so that the search can jump back over decisions that played no part.
 
 An explanation says: no set of units that includes the `present` ones can be placed, if each starts at its
-`need` or higher and each `leaning` one lies above an unplaced neighbour in that set. It is rewritten as changes
-are taken back, so that it always holds in the current state. At the root it names units that cannot fit.
+`need` or higher and each `leaning` one lies above an unplaced neighbour in that set. It is rewritten as
+changes are taken back, so that it holds in the current state. At the root it names units that cannot fit.
 """
 
 from memplan.solver._skyline._kernels._jit import Record, inner
@@ -18,8 +18,8 @@ def involve(s: Search, number: int, need: int, present: int) -> None:
     unit = s.units[number]
     if not unit.involved:
         unit.involved = True
-        s.involved[s.count.involved] = number
-        s.count.involved += 1
+        s.involved[s.used.involved] = number
+        s.used.involved += 1
     unit.need = max(unit.need, need)
     unit.present |= present
 
@@ -52,13 +52,13 @@ def explain_resting(s: Search, start: int) -> None:
     spreading = True
     while spreading:
         spreading = False
-        for k in range(start, s.count.changes):
+        for k in range(start, s.used.changes):
             change = s.changes[k]
             unit = s.units[change.unit]
             if unit.need > max(change.low, unit.explained):
                 unit.explained, unit.leaning, spreading = unit.need, True, True
                 blame_supports(s, unit, min(unit.need, change.pushed_to))
-    for k in range(start, s.count.changes):
+    for k in range(start, s.used.changes):
         unit = s.units[s.changes[k].unit]
         if unit.explained:
             unit.explained = unit.need = 0
@@ -81,8 +81,8 @@ def explain_placement(s: Search, level: Record) -> bool:
 @inner
 def set_aside(s: Search) -> None:
     """Save the explanation of a first branch, and start an empty one for the second."""
-    for k in range(s.count.involved):
-        unit, fact = s.units[s.involved[k]], s.saved[s.count.saved + k]
+    for k in range(s.used.involved):
+        unit, fact = s.units[s.involved[k]], s.saved[s.used.saved + k]
         fact.unit, fact.need, fact.present, fact.leaning = (
             s.involved[k],
             unit.need,
@@ -90,13 +90,13 @@ def set_aside(s: Search) -> None:
             unit.leaning,
         )
         acquit(unit)
-    s.count.saved += s.count.involved
-    s.count.involved = 0
+    s.used.saved += s.used.involved
+    s.used.involved = 0
 
 
 @inner
 def merge_saved(s: Search, start: int) -> None:
-    for k in range(start, s.count.saved):
+    for k in range(start, s.used.saved):
         fact = s.saved[k]
         involve(s, fact.unit, fact.need, fact.present)
         s.units[fact.unit].leaning |= fact.leaning
@@ -106,7 +106,7 @@ def merge_saved(s: Search, start: int) -> None:
 def mark_possible_supports(s: Search) -> bool:
     """Returns whether any unit is leaning."""
     found = False
-    for slot in range(s.count.postponed):
+    for slot in range(s.used.postponed):
         unit = s.units[s.postponed[slot]]
         if unit.leaning:
             found, unit.involved = True, _POSSIBLE_SUPPORT
@@ -122,12 +122,12 @@ def mark_possible_supports(s: Search) -> bool:
 def drop_bystanders(s: Search) -> bool:
     """Leave out units that are neither present nor of use to a leaning one. Returns whether any leans."""
     any_leaning, kept = mark_possible_supports(s), 0
-    for k in range(s.count.involved):
+    for k in range(s.used.involved):
         unit = s.units[s.involved[k]]
         if unit.present or unit.involved == _POSSIBLE_SUPPORT:
             unit.involved, s.involved[kept] = True, s.involved[k]
             kept += 1
         else:
             acquit(unit)
-    s.count.involved = kept
+    s.used.involved = kept
     return any_leaning

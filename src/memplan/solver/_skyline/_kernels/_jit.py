@@ -3,13 +3,14 @@
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 from numba import njit
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # A NumPy record, or an array of them, whose fields compiled code reads as attributes.
-Record = Records = Any
+Record: TypeAlias = Any
+Records: TypeAlias = Any
 
 # Kernels allocate nothing, and without reference counts a call to a small function costs nothing either.
 _OPTIONS = {"_nrt": False, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}

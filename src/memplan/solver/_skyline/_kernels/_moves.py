@@ -15,20 +15,20 @@ from memplan.solver._skyline._kernels._windows import lift
 def set_state(s: Search, number: int, state: int) -> None:
     unit = s.units[number]
     if unit.state == POSTPONED:
-        s.count.postponed -= 1
-        last = s.postponed[s.count.postponed]
+        s.used.postponed -= 1
+        last = s.postponed[s.used.postponed]
         s.postponed[unit.postponed_slot], s.units[last].postponed_slot = last, unit.postponed_slot
     if state == POSTPONED:
-        s.postponed[s.count.postponed], unit.postponed_slot = number, s.count.postponed
-        s.count.postponed += 1
+        s.postponed[s.used.postponed], unit.postponed_slot = number, s.used.postponed
+        s.used.postponed += 1
     unit.state = state
 
 
 @inner
 def remember(s: Search, number: int, pushed_to: int) -> None:
-    change, unit = s.changes[s.count.changes], s.units[number]
+    change, unit = s.changes[s.used.changes], s.units[number]
     change.unit, change.low, change.state, change.pushed_to = number, unit.low, unit.state, pushed_to
-    s.count.changes += 1
+    s.used.changes += 1
 
 
 @inner
@@ -42,7 +42,7 @@ def set_low(s: Search, number: int, low: int) -> None:
 def place(s: Search, number: int) -> None:
     unit = s.units[number]
     unit.state, s.open_lows[number] = PLACED, UNLIMITED
-    s.count.placed += 1
+    s.used.placed += 1
     add_load(s, unit, -1)
     s.run.steps += unit.edges_end - unit.edges_start
     for k in range(unit.edges_start, unit.edges_end):
@@ -66,7 +66,7 @@ def postpone(s: Search, number: int) -> None:
 def take_back_decision(s: Search, number: int) -> None:
     unit = s.units[number]
     if unit.state == PLACED:
-        s.count.placed -= 1
+        s.used.placed -= 1
         add_load(s, unit, 1)
     set_state(s, number, FREE)
     set_low(s, number, unit.low)
@@ -74,9 +74,9 @@ def take_back_decision(s: Search, number: int) -> None:
 
 @inner
 def take_back_changes(s: Search, start: int) -> None:
-    while s.count.changes > start:
-        s.count.changes -= 1
-        change = s.changes[s.count.changes]
+    while s.used.changes > start:
+        s.used.changes -= 1
+        change = s.changes[s.used.changes]
         set_state(s, change.unit, change.state)
         set_low(s, change.unit, change.low)
 
@@ -85,9 +85,9 @@ def take_back_changes(s: Search, start: int) -> None:
 def unsettle(s: Search) -> None:
     """Remember, and lift out of the way, each postponed unit whose support has risen or been lifted."""
     before = NONE
-    while before != s.count.changes:
-        before = s.count.changes
-        for slot in range(s.count.postponed):
+    while before != s.used.changes:
+        before = s.used.changes
+        for slot in range(s.used.postponed):
             number = s.postponed[slot]
             unit = s.units[number]
             lifted = s.open_lows[number] == UNLIMITED
@@ -116,12 +116,12 @@ def rest_postponed(s: Search) -> None:
 
     They come down from above, because units that wait for each other would climb in endless small steps.
     """
-    start = s.count.changes
+    start = s.used.changes
     unsettle(s)
     moving = True
     while moving:
         moving = False
-        for k in range(start, s.count.changes):
-            moving |= sink(s, s.changes[k]) and s.count.changes - start > 1
-    for k in range(start, s.count.changes):
+        for k in range(start, s.used.changes):
+            moving |= sink(s, s.changes[k]) and s.used.changes - start > 1
+    for k in range(start, s.used.changes):
         set_low(s, s.changes[k].unit, s.open_lows[s.changes[k].unit])

@@ -1,4 +1,4 @@
-"""Explanations kept for later: these units cannot all start this high. Each watches one that is still lower."""
+"""Explanations kept for later: these units cannot all start this high. Each watches a lower one."""
 
 from memplan.solver._skyline._kernels._explanation import involve
 from memplan.solver._skyline._kernels._jit import Record, inner
@@ -7,15 +7,15 @@ from memplan.solver._skyline._kernels._state import NONE, Search
 
 @inner
 def learn(s: Search) -> None:
-    count = s.count
-    if count.nogoods == len(s.nogoods) or count.literals + count.involved > len(s.literals):
+    used = s.used
+    if used.nogoods == len(s.nogoods) or used.literals + used.involved > len(s.literals):
         return
-    nogood = s.nogoods[count.nogoods]
-    nogood.start, nogood.end = count.literals, count.literals + count.involved
-    for k in range(count.involved):
+    nogood = s.nogoods[used.nogoods]
+    nogood.start, nogood.end = used.literals, used.literals + used.involved
+    for k in range(used.involved):
         literal = s.literals[nogood.start + k]
         literal.unit, literal.need = s.involved[k], s.units[s.involved[k]].need
-    count.nogoods, count.literals = count.nogoods + 1, nogood.end
+    used.nogoods, used.literals = used.nogoods + 1, nogood.end
 
 
 @inner
@@ -35,14 +35,14 @@ def watch(s: Search, number: int) -> bool:
 
 @inner
 def watch_new_nogoods(s: Search) -> None:
-    for number in range(s.count.watched_nogoods, s.count.nogoods):
+    for number in range(s.used.watched_nogoods, s.used.nogoods):
         watch(s, number)
-    s.count.watched_nogoods = s.count.nogoods
+    s.used.watched_nogoods = s.used.nogoods
 
 
 @inner
 def broken_nogood(s: Search, unit: Record) -> int:
-    """Move on the watchers that a risen unit no longer satisfies. Returns one that cannot move, or ``NONE``."""
+    """Move the watchers that a risen unit no longer satisfies. Returns one that cannot move, or ``NONE``."""
     previous, number = NONE, int(unit.first_watcher)
     while number != NONE:
         following = s.nogoods[number].next_watcher

@@ -31,8 +31,8 @@ FOUND, REFUTED, UNDECIDED = range(3)
 
 @inner
 def reset(s: Search) -> None:
-    count = s.count
-    count.placed = count.levels = count.changes = count.saved = count.postponed = count.involved = 0
+    used = s.used
+    used.placed = used.levels = used.changes = used.saved = used.postponed = used.involved = 0
     for number in range(len(s.units)):
         unit = s.units[number]
         unit.low = s.open_lows[number] = lift(s.windows, number, 0)
@@ -45,7 +45,7 @@ def reset(s: Search) -> None:
 
 @inner
 def replay(s: Search) -> None:
-    """Keep the bottom of a plan: place units in its order, but for the loose ones and all that lie above them."""
+    """Keep the bottom of a plan: place units in its order, but for the loose ones and all above them."""
     for k in range(s.run.replayed):
         unit = s.units[s.order[k]]
         if unit.loose or unit.low == UNLIMITED:
@@ -53,7 +53,7 @@ def replay(s: Search) -> None:
                 s.units[s.edges[edge].other].loose = True
         else:
             place(s, s.order[k])
-    s.count.changes = 0
+    s.used.changes = 0
     for number in range(len(s.units)):
         if s.units[number].state == FREE:
             remember(s, number, 0)  # So that the first check looks at it.
@@ -62,7 +62,7 @@ def replay(s: Search) -> None:
 @inner
 def is_consistent(s: Search, changes_start: int) -> bool:
     """Check the changed units and sections. A failure leaves its explanation behind."""
-    for k in range(changes_start, s.count.changes):
+    for k in range(changes_start, s.used.changes):
         unit = s.units[s.changes[k].unit]
         if unit.low + unit.extent > s.run.limit:
             involve(s, s.changes[k].unit, s.run.limit - unit.extent + 1, 1)
@@ -72,7 +72,7 @@ def is_consistent(s: Search, changes_start: int) -> bool:
         s.sections[number].activity += s.run.bump
         blame_section(s, s.sections[number])
         return False
-    for k in range(changes_start, s.count.changes):
+    for k in range(changes_start, s.used.changes):
         number = broken_nogood(s, s.units[s.changes[k].unit])
         if number != NONE:
             blame_nogood(s, s.nogoods[number])
@@ -92,43 +92,43 @@ def leave_level(s: Search, level: Record) -> bool:
         merge_saved(s, level.saved_start)
         if not drop_bystanders(s) and s.run.learning:
             learn(s)
-    s.count.saved = level.saved_start
+    s.used.saved = level.saved_start
     return mattered or not (level.postponed or s.run.backjumping)
 
 
 @inner
 def jump_back(s: Search) -> bool:
     """Return to the latest placement that mattered. False if there is none, which refutes the limit."""
-    while s.count.levels:
-        if leave_level(s, s.levels[s.count.levels - 1]):
+    while s.used.levels:
+        if leave_level(s, s.levels[s.used.levels - 1]):
             note_failure(s)
             set_aside(s)
             watch_new_nogoods(s)
             return True
-        s.count.levels -= 1
+        s.used.levels -= 1
     return False
 
 
 @inner
 def must_stop(s: Search) -> bool:
     room = 2 * len(s.units)
-    full = s.count.changes + room > len(s.changes) or s.count.saved + room > len(s.saved)
-    return bool(full or s.count.levels == len(s.levels) or s.run.nodes >= s.run.node_limit or s.halted[0])
+    full = s.used.changes + room > len(s.changes) or s.used.saved + room > len(s.saved)
+    return bool(full or s.used.levels == len(s.levels) or s.run.nodes >= s.run.node_limit or s.halted[0])
 
 
 @inner
 def branch(s: Search, is_new: bool) -> int:
     """Place a new unit, or else postpone the one just taken back. Returns where the changes start."""
     s.run.nodes += 1
-    s.count.levels += is_new
-    level = s.levels[s.count.levels - 1]
+    s.used.levels += is_new
+    level = s.levels[s.used.levels - 1]
     level.postponed = not is_new
     if is_new:
-        level.unit, level.changes_start, level.saved_start = choose_unit(s), s.count.changes, s.count.saved
+        level.unit, level.changes_start, level.saved_start = choose_unit(s), s.used.changes, s.used.saved
         place(s, level.unit)
     else:
         postpone(s, level.unit)
-    level.resting_start = s.count.changes
+    level.resting_start = s.used.changes
     rest_postponed(s)
     return int(level.changes_start)
 
@@ -141,7 +141,7 @@ def search(s: Search) -> int:
     changes_start = 0
     while True:
         consistent = is_consistent(s, changes_start)
-        if consistent and s.count.placed == len(s.units):
+        if consistent and s.used.placed == len(s.units):
             return FOUND
         if not consistent and not jump_back(s):
             return REFUTED

@@ -10,8 +10,8 @@ def mark_dirty(s: Search, number: int) -> None:
     section = s.sections[number]
     if not section.dirty:
         section.dirty = True
-        s.dirty[s.count.dirty] = number
-        s.count.dirty += 1
+        s.dirty[s.used.dirty] = number
+        s.used.dirty += 1
 
 
 @inner
@@ -62,12 +62,12 @@ def highest_floor(run: Record, remaining: int) -> int:
 @inner
 def overfull_section(s: Search) -> int:
     """Bring floors up to date until a section is found whose remaining units cannot fit; else ``NONE``."""
-    while s.count.dirty:
-        number: int = s.dirty[s.count.dirty - 1]
+    while s.used.dirty:
+        number: int = s.dirty[s.used.dirty - 1]
         section = s.sections[number]
         rescan(s, section)
         if section.remaining and section.floor > highest_floor(s.run, section.remaining):
             return number
         section.dirty = False
-        s.count.dirty -= 1
+        s.used.dirty -= 1
     return NONE

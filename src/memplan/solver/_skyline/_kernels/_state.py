@@ -41,7 +41,7 @@ FACT = record("unit need present leaning")
 LITERAL = record("unit need")
 NOGOOD = record("start end watched_need next_watcher")
 # How full each list is.
-COUNTS = record("placed levels changes saved dirty postponed involved nogoods watched_nogoods literals")
+USED = record("placed levels changes saved dirty postponed involved nogoods watched_nogoods literals")
 RUN = record(
     "limit replayed node_limit nodes steps rule backjumping learning",
     "fit_bonus held_back bend peak bump",
@@ -49,10 +49,10 @@ RUN = record(
 
 
 class Search(NamedTuple):
-    """``open_lows`` repeats each unit's low, but is ``UNLIMITED`` once it is placed, so that scans skip it."""
+    """``open_lows`` repeats each unit's low, but is ``UNLIMITED`` once it is placed, so scans skip it."""
 
     run: Record
-    count: Record
+    used: Record
     halted: Ints
     units: Records
     open_lows: Ints
