@@ -110,7 +110,8 @@ class Instance:
                 if not may_overlap(self.problem, one, other):
                     raise InputError(
                         f"buffers {one.name!r} and {other.name!r} conflict, "
-                        "but their aliases make them overlap; if that is meant, make one an alias of the other"
+                        "but their aliases make them overlap; "
+                        "if that is meant, make one an alias of the other"
                     )
 
 

@@ -49,6 +49,7 @@ def run_crew(shifts: Sequence[list[Task]], ledger: Ledger, budget: Budget, tick:
 def _work(tasks: list[Task], ledger: Ledger, budget: Budget, finished: threading.Semaphore) -> None:
     while tasks and not ledger.done and not budget.expired():
         task = min(tasks, key=lambda task: task.turn)
+        started = time.perf_counter()
         try:
             work = next(task.steps)
         except StopIteration:
@@ -58,7 +59,7 @@ def _work(tasks: list[Task], ledger: Ledger, budget: Budget, finished: threading
             if not budget.halted[0]:
                 ledger.complain(f"{task.name} failed and was left out: {type(error).__name__}: {error}")
         else:
-            task.spent += work
+            task.spent += work if budget.deterministic else max(work, time.perf_counter() - started)
             budget.work_left -= work
     finished.release()
 

@@ -24,6 +24,7 @@ _MOST_SEARCH_PAIRS = 1_500_000
 _MOST_UNITS_FOR_ONE_DIVER = 2000
 _SECONDS_PER_RUN_AND_PAIR = 1e-8
 _MOST_MODEL_PAIRS = 150_000
+_UNITS_FOR_HALF_SHARE = 200
 _MOST_BRANCHING_UNITS = 40
 _OVERTIME_SECONDS = 0.05
 
@@ -119,13 +120,15 @@ def _skyline_tasks(engines: Engines, leads: bool) -> list[Task]:
 
 def _cpsat_tasks(engines: Engines, complete: bool) -> list[Task]:
     instance, whole = engines.ledger.instance, engines.goal.whole
-    small = instance.conflicts.count <= _MOST_MODEL_PAIRS
+    units, small = instance.units.count, instance.conflicts.count <= _MOST_MODEL_PAIRS
     share, delay = (0.3, 0.5) if complete else (3, 0.02)
     tasks = []
     if small and not whole:
         tasks.append(Task("the choice of pools", engines.choose_pools(), share, delay))
     if small:
-        tasks.append(Task("CP-SAT", engines.whole_model(), share, delay))
+        tasks.append(
+            Task("CP-SAT", engines.whole_model(), share / (1 + units / _UNITS_FOR_HALF_SHARE), delay)
+        )
     if _can_search(instance) or not (whole and _can_dive(instance)):
         tasks.append(Task("CP-SAT neighbourhoods", engines.neighbourhoods(), share, delay))
     return tasks

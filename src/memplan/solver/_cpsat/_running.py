@@ -51,8 +51,10 @@ def run_cpsat(
     solver = cp_model.CpSolver()
     parameters = solver.parameters
     parameters.num_workers, parameters.random_seed = workers, seed % 2**31
-    parameters.max_time_in_seconds = max(0.0, budget.seconds_left - _HANDOVER_SECONDS)
-    parameters.max_deterministic_time = max(0.0, min(work, budget.work_left)) / _WORK_PER_TICK
+    if budget.deterministic:
+        parameters.max_deterministic_time = max(0.0, min(work, budget.work_left)) / _WORK_PER_TICK
+    else:
+        parameters.max_time_in_seconds = max(0.0, min(work, budget.seconds_left - _HANDOVER_SECONDS))
     parameters.absolute_gap_limit = 0  # So that OPTIMAL is a proof.
     parameters.catch_sigint_signal = False  # Its handler would replace Python's for good.
     with budget.braked_by(solver.stop_search):

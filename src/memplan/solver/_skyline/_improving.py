@@ -37,7 +37,7 @@ def search_below_best(goal: Goal, halted: Ints, random: np.random.Generator) -> 
 def search_pool_by_pool(ledger: Ledger, halted: Ints, random: np.random.Generator) -> Iterator[float]:
     """For objectives that no one strip describes: several pools with a price, or a cost per access."""
     for patience in luby():
-        yield _IDLE_WORK / 10
+        yield _IDLE_WORK
         yield from islice(
             search_below_best(random_goal(ledger, random), halted, random), _RUNS_PER_GOAL * patience
         )

@@ -66,7 +66,7 @@ class Strip:
 
     @cached_property
     def edges(self) -> Pairs:
-        """One edge for each pair in conflict, widened where needed so that both its distances are positive."""
+        """One edge per pair in conflict, widened where needed so that both its distances are positive."""
         one, other, above, below = self.instance.edges
         edges = Pairs(self._numbers[one], self._numbers[other], above, below)
         if len(self.members) < self.instance.units.count:
