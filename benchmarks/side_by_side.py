@@ -1,0 +1,106 @@
+"""memplan and its peers on the whole corpus: ``python benchmarks/side_by_side.py [SEEDS]``."""
+
+import resource
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import pandas as pd
+from common import EASIER_MINIMALLOC, PAGE, corpus_files, disguised, publish
+from peers import PLANNERS, warm_up
+
+import memplan
+
+LIMIT = 10.0
+FILES = "minimalloc/*.csv", "traces/*.csv", "torch/*.csv", "tvm/*.json", "synthetic/*"
+
+
+def measure(name: str, path: Path, planner: str, seeds: int) -> list[dict[str, object]]:
+    warm_up(PLANNERS[planner])
+    rows = []
+    for seed in range(seeds):
+        problem = disguised(path, seed)
+        if outcome := PLANNERS[planner](problem, LIMIT, seed):
+            memplan.validate(problem, outcome.plan)
+            objective, kilobytes = memplan.objective(problem, outcome.plan), resource.getrusage(0).ru_maxrss
+            run = {"instance": name, "buffers": len(problem.buffers), "planner": planner, "seed": seed}
+            found = {
+                "objective": objective,
+                "bound": outcome.lower_bound,
+                "proven": objective == outcome.lower_bound,
+            }
+            rows.append(run | found | {"seconds": outcome.seconds, "megabytes": kilobytes / 1000})
+            print(*rows[-1].values(), file=sys.stderr, flush=True)
+    return rows
+
+
+def measure_all(seeds: int) -> pd.DataFrame:
+    """One at a time, each in a new process, so that peak memory is its own."""
+    jobs = [
+        (name, path, planner, seeds) for name, path in corpus_files(*FILES).items() for planner in PLANNERS
+    ]
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        runs = pd.DataFrame([row for job in jobs for row in pool.submit(measure, *job).result()])
+    runs["gap"] = runs.objective / runs.groupby("instance").bound.transform("max") - 1
+    return runs
+
+
+def cell(runs: pd.DataFrame) -> str:
+    if runs.empty:
+        return ""
+    if runs.proven.mean() > 0.5:
+        return f"**{runs.seconds.median():.3g} s**"
+    return f"{runs.gap.median():.{2 if runs.gap.median() > 1e-3 else 3}%}"
+
+
+def publish_tables(runs: pd.DataFrame) -> None:
+    rows = []
+    for name, own in runs.groupby("instance", sort=False):
+        ours = own[own.planner == "memplan"]
+        cells = [cell(own[own.planner == planner]) for planner in PLANNERS]
+        rows.append(
+            [name, f"{own.buffers.max():,}", f"{own.bound.max():,}", *cells, f"{ours.megabytes.max():.0f}"]
+        )
+    publish("instances", ["Instance", "Buffers", "Bound", *PLANNERS, "memplan's MB"], rows)
+    easier = runs[runs.instance.isin(list(EASIER_MINIMALLOC)) & runs.planner.isin(["memplan", "SuperMalloc"])]
+    totals = (
+        easier.groupby(["planner", "seed"], sort=False).seconds.sum().groupby("planner", sort=False).median()
+    )
+    rows = [
+        [
+            planner,
+            f"{own.proven.sum()} of {len(own)}",
+            f"{totals[planner]:.2f} s",
+            f"{own.seconds.max():.2f} s",
+            f"{totals[planner] / totals['memplan']:.1f}",
+        ]
+        for planner, own in easier.groupby("planner", sort=False)
+    ]
+    publish(
+        "headline", ["Planner", "Proven", "Total, median of seeds", "Slowest run", "Ratio to memplan"], rows
+    )
+
+
+def draw(runs: pd.DataFrame) -> None:
+    """On the instances that SuperMalloc can express, so that every curve has the same ones."""
+    from matplotlib.figure import Figure
+
+    shared = runs[runs.instance.isin(runs[runs.planner == "SuperMalloc"].instance)]
+    total, figure = (shared.planner == "memplan").sum(), Figure(figsize=(7, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for planner, own in shared.groupby("planner", sort=False):
+        times = sorted(own[own.proven & (own.seconds <= LIMIT)].seconds)
+        shares = [100 * k / total for k in range(len(times) + 1)]
+        axes.step([1e-3, *times, LIMIT], [*shares, shares[-1]], where="post", label=planner)
+    axes.set(
+        xscale="log", xlim=(1e-3, LIMIT), ylim=(0, 100), xlabel="seconds", ylabel="runs proven optimal (%)"
+    )
+    axes.grid(alpha=0.3)
+    axes.legend(loc="upper left")
+    figure.savefig(PAGE.parent / "images/benchmark.png", dpi=110)
+
+
+if __name__ == "__main__":
+    measured = measure_all(int(sys.argv[1]) if len(sys.argv) > 1 else 3)
+    publish_tables(measured)
+    draw(measured)
