@@ -3,11 +3,13 @@
 from collections import Counter
 from contextlib import suppress
 from itertools import product
+from pathlib import Path
 from random import Random
 
 import pytest
 from hypothesis import given, reject
 from hypothesis import strategies as st
+from solver.mutations import MUTATIONS
 from solver.oracle import BruteForce, optimum
 from solver.problems import random_problem
 from solver.soundness import compare, compare_seed
@@ -107,3 +109,8 @@ def test_the_validator_names_what_does_not_belong(placements, sizes, fault):
     plan = Plan({name: Placement(*place) for name, place in placements.items()}, sizes)
     with pytest.raises(InvalidPlanError, match=fault):
         memplan.validate(Problem([memplan.Buffer("a", 4, (0, 1))]), plan)
+
+
+def test_every_mutation_still_finds_its_line():
+    source = Path(memplan.__file__).parent
+    assert [old for file, old, _ in MUTATIONS if (source / file).read_text().count(old) != 1] == []

@@ -82,7 +82,6 @@ class Portfolio:
             return [[Task("CP-SAT", crew[0].whole_model(self.workers, math.inf))]]
         shifts = [_skyline_tasks(engines, leads=engines is crew[0]) for engines in crew]
         instance, goal = crew[0].ledger.instance, crew[0].goal
-        # Where the skyline search is complete it is nearly always the better engine, so CP-SAT starts late.
         complete = goal.whole and _can_search(instance) and goal.strip.loses_no_plan
         if not complete and instance.units.count <= _MOST_BRANCHING_UNITS:
             shifts[0].append(
@@ -105,7 +104,7 @@ def _skyline_tasks(engines: Engines, leads: bool) -> list[Task]:
         return tasks
     if goal.whole and can_glue(instance):
         tasks.append(
-            Task("the search over blocks", engines.search_glued(), 0.7, run + (0 if leads else 0.02))
+            Task("the search over blocks", engines.search_glued(), 1.5, run + (0 if leads else 0.02))
         )
     if goal.whole and leads and goal.strip.loses_no_plan:
         tasks.append(Task("the search of subsets", engines.search_subsets(), 0.7, 0.03))
@@ -113,24 +112,22 @@ def _skyline_tasks(engines: Engines, leads: bool) -> list[Task]:
         tasks.append(Task("repacking", engines.repack(), 2, 0.2))
     return [
         *tasks,
-        Task("the search at the bound", engines.search_at_bound(), 0.7 if goal.whole else 0.2, run + 0.003),
-        Task("the search below the best", engines.search_below_best(), 2.5, run + (0.03 if leads else 0.1)),
+        Task("the search at the bound", engines.search_at_bound(), 0.5 if goal.whole else 0.2, run + 0.003),
+        Task("the search below the best", engines.search_below_best(), 3, run + (0.03 if leads else 0.1)),
     ]
 
 
 def _cpsat_tasks(engines: Engines, complete: bool) -> list[Task]:
-    instance, whole = engines.ledger.instance, engines.goal.whole
-    units, small = instance.units.count, instance.conflicts.count <= _MOST_MODEL_PAIRS
+    """Where the skyline search is ``complete`` it is nearly always the better engine, so CP-SAT starts late."""
+    instance, whole, tasks = engines.ledger.instance, engines.goal.whole, []
     share, delay = (0.3, 0.5) if complete else (3, 0.02)
-    tasks = []
-    if small and not whole:
-        tasks.append(Task("the choice of pools", engines.choose_pools(), share, delay))
-    if small:
-        tasks.append(
-            Task("CP-SAT", engines.whole_model(), share / (1 + units / _UNITS_FOR_HALF_SHARE), delay)
-        )
-    if _can_search(instance) or not (whole and _can_dive(instance)):
-        tasks.append(Task("CP-SAT neighbourhoods", engines.neighbourhoods(), share, delay))
+    if instance.conflicts.count <= _MOST_MODEL_PAIRS:
+        if not whole:
+            tasks.append(Task("the choice of pools", engines.choose_pools(), 3 * share, delay))
+        falling_share = share / (1 + instance.units.count / _UNITS_FOR_HALF_SHARE)
+        tasks.append(Task("CP-SAT", engines.whole_model(), falling_share, delay))
+    if not complete and not (whole and _can_dive(instance) and instance.plain.all()):
+        tasks.append(Task("CP-SAT neighbourhoods", engines.neighbourhoods(), share / 2, delay))
     return tasks
 
 

@@ -10,24 +10,28 @@ from memplan.solver._ledger import Ledger
 from memplan.solver._skyline._goal import Goal, random_goal
 from memplan.solver._skyline._searcher import WITH_SLACK, Outcome, Ramp, Searcher, luby, restart_lengths
 
-_LONGEST_RUN_PER_UNIT = 40
-_REPACKING_NODES = 800
+_LONGEST_RUN_PER_UNIT = 14
+_SEARCHING_REACH = 0.5
+_REPACKING_REACH = 0.1
+_REPACKING_NODES = 1500
 _RUNS_PER_GOAL = 6
 _IDLE_WORK = 0.01
 
 
+def _below_best(goal: Goal, lowest: int, reach: float, random: np.random.Generator) -> int:
+    """A height that beats the best: mostly by little, and at most by ``reach`` of the way to ``lowest``."""
+    highest, step = goal.highest, goal.strip.step
+    return highest - int(reach * random.random() ** 3 * max(0, highest - lowest)) // step * step
+
+
 def search_below_best(goal: Goal, halted: Ints, random: np.random.Generator) -> Iterator[float]:
-    """Ask for a height somewhat below the best, with a fresh ramp each time."""
-    searcher, step, count = (
-        Searcher(goal.strip, WITH_SLACK, halted, random),
-        goal.strip.step,
-        len(goal.strip.members),
-    )
+    """Search from scratch for a somewhat lower plan, with a fresh ramp each time."""
+    searcher, count = Searcher(goal.strip, WITH_SLACK, halted, random), len(goal.strip.members)
     for nodes in restart_lengths(count):
-        lowest, highest = max(goal.lowest, searcher.peak), goal.highest
-        if highest < lowest:
+        lowest = max(goal.lowest, searcher.peak)
+        limit = _below_best(goal, lowest, _SEARCHING_REACH, random)
+        if goal.highest < lowest:
             return
-        limit = highest - int(0.5 * random.random() ** 3 * (highest - lowest)) // step * step
         ramp = Ramp((limit - lowest) * random.triangular(0, 0.55, 1), random.uniform(-1, 0.5))
         if searcher.run(limit, min(2 * nodes, _LONGEST_RUN_PER_UNIT * count), ramp) is Outcome.FOUND:
             goal.offer(searcher.addresses, "search")
@@ -57,7 +61,8 @@ def repack_peaks(goal: Goal, halted: Ints, random: np.random.Generator) -> Itera
             addresses = _upside_down(searcher, addresses)
         tops = addresses + strip.extents
         loose = _around_a_peak(searcher, tops, random)
-        if searcher.repack(np.argsort(addresses, kind="stable"), loose, goal.highest, _REPACKING_NODES):
+        limit = _below_best(goal, goal.lowest, _REPACKING_REACH, random)
+        if searcher.repack(np.argsort(addresses, kind="stable"), loose, limit, _REPACKING_NODES):
             goal.offer(searcher.addresses, "repacking")
             addresses = searcher.addresses if searcher.height <= tops.max() else addresses
         yield searcher.take_work()
