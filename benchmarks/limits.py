@@ -21,7 +21,7 @@ def many_seeds() -> None:
     for name, letters, seeds in (
         ("A-K without D and J", EASIER_MINIMALLOC, 20),
         ("D", "D", 20),
-        ("J", "J", 12),
+        ("J", "J", 8),
     ):
         runs = [
             (problem := disguised(FILES[letter], seed), run_memplan(problem, 60, seed))

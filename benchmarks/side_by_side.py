@@ -1,5 +1,6 @@
-"""memplan and its peers on the whole corpus: ``python benchmarks/side_by_side.py [SEEDS]``."""
+"""memplan and its peers on the whole corpus: ``python benchmarks/side_by_side.py``."""
 
+import argparse
 import resource
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -15,7 +16,7 @@ LIMIT = 10.0
 FILES = "minimalloc/*.csv", "traces/*.csv", "torch/*.csv", "tvm/*.json", "synthetic/*"
 
 
-def measure(name: str, path: Path, planner: str, seeds: int) -> list[dict[str, object]]:
+def measure(name: str, path: Path, planner: str, seeds: int, thorough: bool) -> list[dict[str, object]]:
     warm_up(PLANNERS[planner])
     rows = []
     for seed in range(seeds):
@@ -31,13 +32,17 @@ def measure(name: str, path: Path, planner: str, seeds: int) -> list[dict[str, o
             }
             rows.append(run | found | {"seconds": outcome.seconds, "megabytes": kilobytes / 1000})
             print(*rows[-1].values(), file=sys.stderr, flush=True)
+            if outcome.seconds > (0.95 if planner == "Plain CP-SAT" else 1.3) * LIMIT and not thorough:
+                break
     return rows
 
 
-def measure_all(seeds: int) -> pd.DataFrame:
+def measure_all(seeds: int, thorough: bool) -> pd.DataFrame:
     """One at a time, each in a new process, so that peak memory is its own."""
     jobs = [
-        (name, path, planner, seeds) for name, path in corpus_files(*FILES).items() for planner in PLANNERS
+        (name, path, planner, seeds, thorough)
+        for name, path in corpus_files(*FILES).items()
+        for planner in PLANNERS
     ]
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
         runs = pd.DataFrame([row for job in jobs for row in pool.submit(measure, *job).result()])
@@ -86,14 +91,19 @@ def draw(runs: pd.DataFrame) -> None:
     from matplotlib.figure import Figure
 
     shared = runs[runs.instance.isin(runs[runs.planner == "SuperMalloc"].instance)]
-    total, figure = (shared.planner == "memplan").sum(), Figure(figsize=(7, 3.6), layout="constrained")
+    figure = Figure(figsize=(7, 3.6), layout="constrained")
     axes = figure.subplots()
     for planner, own in shared.groupby("planner", sort=False):
-        times = sorted(own[own.proven & (own.seconds <= LIMIT)].seconds)
-        shares = [100 * k / total for k in range(len(times) + 1)]
-        axes.step([1e-3, *times, LIMIT], [*shares, shares[-1]], where="post", label=planner)
+        weights = 100 / shared.instance.nunique() / own.groupby("instance").seed.transform("size")
+        proven = own[own.proven & (own.seconds <= LIMIT)].sort_values("seconds")
+        shares = [0, *weights[proven.index].cumsum()]
+        axes.step([1e-3, *proven.seconds, LIMIT], [*shares, shares[-1]], where="post", label=planner)
     axes.set(
-        xscale="log", xlim=(1e-3, LIMIT), ylim=(0, 100), xlabel="seconds", ylabel="runs proven optimal (%)"
+        xscale="log",
+        xlim=(1e-3, LIMIT),
+        ylim=(0, 100),
+        xlabel="seconds",
+        ylabel="instances proven optimal (%)",
     )
     axes.grid(alpha=0.3)
     axes.legend(loc="upper left")
@@ -101,6 +111,9 @@ def draw(runs: pd.DataFrame) -> None:
 
 
 if __name__ == "__main__":
-    measured = measure_all(int(sys.argv[1]) if len(sys.argv) > 1 else 3)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--thorough", action="store_true", help="repeat even the runs that ran out of time")
+    measured = measure_all(**vars(parser.parse_args()))
     publish_tables(measured)
     draw(measured)

@@ -45,34 +45,43 @@ def with_accesses(seed: int) -> Problem:
     return Problem([replace(b, accesses=random.randint(1, 1000)) for b in plain.buffers], pools)
 
 
+def in_two_pools(seed: int) -> Problem:
+    random, menus = Random(seed), [["a"], ["b"], ["a", "b"], ["b", "a"]]
+    buffers = [
+        replace(b, pools=random.choice(menus)) for b in generate("scattered", 20_000, seed=seed).buffers
+    ]
+    return Problem(buffers, [Pool("a"), Pool("b")])
+
+
 def problems(name: str, seed: int) -> list[Problem]:
     if name == "A-K without D, J":
         return [disguised(FILES[letter], seed) for letter in EASIER_MINIMALLOC]
     if name == "generated above_load":
         return [generate("above_load", 1000, seed=seed)]
-    return [with_accesses(seed) if name == "generated, with accesses" else disguised(FILES[name], seed)]
+    makers = {"200 with accesses": with_accesses, "20,000 in two pools": in_two_pools}
+    return [makers[name](seed) if name in makers else disguised(FILES[name], seed)]
 
 
 # Each is measured where it is meant to help.
 TECHNIQUES = [
-    ("Gluing blocks", lambda: no_engine("search_glued"), ["A-K without D, J", "D", "J"]),
+    ("Gluing blocks", lambda: no_engine("search_glued"), ["A-K without D, J", "D"]),
     (
-        "Backjumping",
+        "Backjumping and nogoods",
         lambda: other_style(backjumping=False, learning=False),
-        ["A-K without D, J", "pinwheel_513"],
+        ["A-K without D, J", "loose_400"],
     ),
-    ("Nogoods", lambda: other_style(learning=False), ["J", "loose_400"]),
-    ("The bonus for a snug fit", lambda: other_style(fit_bonuses=(0,)), ["pinwheel_513", "tiling_400"]),
+    ("Nogoods", lambda: other_style(learning=False), ["loose_400"]),
+    ("The bonus for a snug fit", lambda: other_style(fit_bonuses=(0,)), ["tiling_400"]),
     ("Promoting unplaced buffers", lambda: other_style(promotion=0), ["tiling_400"]),
     ("The ramp", lambda: mock.patch.object(_improving, "Ramp", lambda *_: NO_RAMP), ["tiling_400"]),
     ("Repacking peaks", lambda: no_engine("repack"), ["tiling_400", "aligned_200"]),
-    ("The dive's climb", lambda: no_engine("dive"), ["pangu_2.6B", "S_1"]),
+    ("Dives after the first", lambda: no_engine("dive"), ["pangu_2.6B", "S_1"]),
     ("Subsets of large buffers", lambda: no_engine("search_subsets"), ["generated above_load"]),
-    ("CP-SAT's choice of pools", lambda: no_engine("choose_pools"), ["generated, with accesses"]),
+    ("CP-SAT's choice of pools", lambda: no_engine("choose_pools"), ["200 with accesses"]),
     (
         "CP-SAT neighbourhoods",
         lambda: no_engine("neighbourhoods"),
-        ["generated, with accesses", "aligned_200"],
+        ["200 with accesses", "20,000 in two pools"],
     ),
 ]
 
@@ -102,4 +111,4 @@ def main(seeds: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 5)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 3)

@@ -63,7 +63,9 @@ def describe(name, value):
     yield name + ("" if issubclass(value, enum.Enum | Exception) else parameters(value))
     for member in members(value):
         method = getattr(value, member, None)
-        yield f"{name}.{member}" + (parameters(method) if inspect.isroutine(method) else "")
+        yield f"{name}.{member}" + (
+            parameters(method) if inspect.isroutine(method) and callable(method) else ""
+        )
 
 
 def surface():

@@ -118,7 +118,7 @@ def _skyline_tasks(engines: Engines, leads: bool) -> list[Task]:
 
 
 def _cpsat_tasks(engines: Engines, complete: bool) -> list[Task]:
-    """Where the skyline search is ``complete`` it is nearly always the better engine, so CP-SAT starts late."""
+    """Where the skyline search is ``complete`` it is nearly always better, so CP-SAT starts late."""
     instance, whole, tasks = engines.ledger.instance, engines.goal.whole, []
     share, delay = (0.3, 0.5) if complete else (3, 0.02)
     if instance.conflicts.count <= _MOST_MODEL_PAIRS:
