@@ -6,7 +6,9 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
 from pathlib import Path
 
 import pytest
@@ -120,10 +122,16 @@ SOLVE = (
 )
 
 
-@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs control of the CPU affinity")
-def test_more_workers_than_cores_still_solve(hard, instances):
-    one_core = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); "
-    assert run_python(one_core + SOLVE, instances / "synthetic/loose_150.csv").stdout == "optimal\n"
+def test_eight_workers_solve_under_a_cpu_quota(hard, instances):
+    """A quota stops the whole process for a part of every period, as these signals do."""
+    command = [sys.executable, "-c", SOLVE, instances / "synthetic/loose_150.csv"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
+        for action in cycle([signal.SIGSTOP, signal.SIGCONT]):
+            if child.poll() is not None:
+                break
+            child.send_signal(action)
+            time.sleep(0.05)
+        assert child.stdout.read() == "optimal\n"
 
 
 def test_a_read_only_install_compiles_once_into_the_users_cache_and_says_so(instances, tmp_path):
