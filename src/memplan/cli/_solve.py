@@ -23,6 +23,7 @@ from memplan.model._errors import UnsupportedProblemError
 from memplan.model._problem import Problem
 from memplan.model._result import Result, Status
 from memplan.model._text import plain
+from memplan.solver._crew import engines_are_running
 from memplan.solver._solve import solve as solve_problem
 
 _EXITS = {Status.INFEASIBLE: Exit.REJECTED, Status.UNKNOWN: Exit.NO_PLAN}
@@ -98,7 +99,12 @@ def solve(
         print_lines([*_lines(job.problem, result, first_fit), *_output_lines(output, saved)])
         for line in report.lines:
             show(plain(line))
-    raise typer.Exit(_EXITS.get(result.status, Exit.VALID_PLAN).value)
+    status = _EXITS.get(result.status, Exit.VALID_PLAN).value
+    if result.interrupted and engines_are_running():
+        # Python would wait for a compilation of the kernels to end, which nothing can stop.
+        sys.stdout.flush()
+        os._exit(status)
+    raise typer.Exit(status)
 
 
 def _worth_saving(result: Result, output: Path) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from memplan.solver._budget import Budget
 from memplan.solver._ledger import Ledger
 
+_THREAD_NAME = "memplan engine"
 _POLL_SECONDS = 0.02
 # How long to wait for a halted engine. One that is importing a library is left to end by itself.
 _GRACE_SECONDS = 0.06
@@ -34,7 +35,10 @@ class Task:
 def run_crew(shifts: Sequence[list[Task]], ledger: Ledger, budget: Budget, tick: Callable[[], None]) -> None:
     """Run each list of tasks in a thread until the ledger is done, the budget ends, or all tasks have."""
     finished = threading.Semaphore(0)
-    threads = [threading.Thread(target=_work, args=(tasks, ledger, budget, finished)) for tasks in shifts]
+    threads = [
+        threading.Thread(target=_work, name=_THREAD_NAME, args=(tasks, ledger, budget, finished))
+        for tasks in shifts
+    ]
     try:
         for thread in threads:
             thread.start()
@@ -44,6 +48,10 @@ def run_crew(shifts: Sequence[list[Task]], ledger: Ledger, budget: Budget, tick:
             tick()
     finally:
         _stand_down(threads, budget)
+
+
+def engines_are_running() -> bool:
+    return any(thread.name == _THREAD_NAME for thread in threading.enumerate())
 
 
 def _work(tasks: list[Task], ledger: Ledger, budget: Budget, finished: threading.Semaphore) -> None:
