@@ -113,7 +113,7 @@ def is_noticed(file, old, new):
             )
         except subprocess.TimeoutExpired:
             return True
-    return done.returncode == 1
+    return done.returncode == 1 or done.returncode < 0
 
 
 def main(chosen):

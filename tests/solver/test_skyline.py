@@ -4,7 +4,7 @@ from random import Random
 
 import numpy as np
 import pytest
-from solver.oracle import optimum
+from solver.oracle import BruteForce, optimum
 from solver.problems import random_graph
 
 import memplan
@@ -50,6 +50,29 @@ def test_the_optimum_is_found_and_a_byte_less_is_refuted_by_a_true_core(style):
         assert decide(searcher, least - 1) is Outcome.REFUTED
         assert optimum(restricted(problem, strip.instance.units.names(searcher.core))) == least
         assert decide(searcher, least) is Outcome.FOUND
+
+
+def nogoods(searcher):
+    state = searcher._state
+    for nogood in state.nogoods[: state.used["nogoods"]]:
+        literals = state.literals[nogood["start"] : nogood["end"]]
+        yield literals["unit"], literals["need"]
+
+
+def test_no_plan_satisfies_a_nogood():
+    checked = 0
+    for seed in range(250):
+        problem = random_graph(Random(seed), 9 + seed % 2)
+        limit, strip = optimum(problem) - 1, whole_strip(problem)
+        searcher = searcher_of(strip, seed)
+        decide(searcher, limit)
+        for units, needs in nogoods(searcher):
+            brute = BruteForce(restricted(problem, strip.instance.units.names(units)).with_capacity(limit))
+            needs = needs[np.argsort(units)].tolist()
+            brute.places = [places >> need << need for places, need in zip(brute.places, needs, strict=True)]
+            assert brute.optimum() is None, seed
+            checked += 1
+    assert checked > 200
 
 
 def planted_graph(random, count, height):

@@ -166,12 +166,3 @@ class Conflicts:
 
 def _product(one: Ints, other: Ints) -> tuple[Ints, Ints]:
     return np.repeat(one, len(other)), np.tile(other, len(one))
-
-
-def neighbour_lists(problem: Problem) -> list[Ints]:
-    """For each buffer, the positions of those it conflicts with, in order. Aliases are not considered."""
-    count = len(problem.buffers)
-    blocks = Conflicts(problem).blocks(np.arange(count))
-    keys = np.unique(np.concatenate([ints(()), *(pairs.one * count + pairs.other for pairs in blocks)]))
-    one, other = np.divmod(keys, max(1, count))
-    return np.split(other, row_starts(one, count)[1:-1]) if count else []

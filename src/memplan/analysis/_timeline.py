@@ -73,9 +73,6 @@ class Timeline:
         """For each section, the sum of ``weights`` over the stays in it."""
         return section_sums(self.firsts, self.ends, weights, self.count)
 
-    def live_units(self, section: int) -> Ints:
-        return np.asarray(self.units[(self.firsts <= section) & (section < self.ends)])
-
     def step(self, section: int) -> int | None:
         """The step of a section, or None if it has only buffers that are live throughout."""
         step = int(self.steps[section])
