@@ -2,10 +2,11 @@
 
 from collections import Counter
 from contextlib import suppress
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from random import Random
 
+import numpy as np
 import pytest
 from hypothesis import given, reject
 from hypothesis import strategies as st
@@ -16,8 +17,12 @@ from solver.soundness import compare, compare_seed
 
 import memplan
 from memplan import InputError, InvalidPlanError, Placement, Plan, Problem
+from memplan.analysis._instance import Instance
 from memplan.analysis._peeling import peeled
 from memplan.heuristics._greedy import GREEDY_PLANNERS
+from memplan.solver._ledger import Ledger
+from memplan.solver._skyline._goal import filling_goal
+from memplan.solver._skyline._proving import Prover
 
 problems = st.randoms(use_true_random=False).map(random_problem)
 
@@ -56,6 +61,24 @@ def test_a_heuristic_never_breaks_a_rule(problem, name):
 @given(problems)
 def test_the_interference_graph_keeps_the_optimum(problem):
     assert optimum(Problem.from_graph(memplan.interference_graph(problem))) == optimum(problem)
+
+
+def test_the_skyline_search_alone_never_proves_too_much():
+    """In a solve, another engine often finds the optimum first and so hides a false bound."""
+    raised = 0
+    for seed in range(2500):
+        problem = random_problem(Random(seed))
+        with suppress(InputError):
+            ledger = Ledger(Instance(problem))
+            prover = Prover(filling_goal(ledger), np.zeros(1, np.int64), np.random.default_rng(seed))
+            steps = islice(prover.search_at_bound(), 200)
+            while not ledger.done and next(steps, None) is not None:
+                pass
+            if ledger.certificate.engine:
+                least, raised = optimum(problem), raised + 1
+                assert least is None or (not ledger.infeasible and ledger.bound <= least), seed
+            assert not ledger.complaints
+    assert raised > 200
 
 
 def test_peeling_keeps_the_optimum():
