@@ -96,13 +96,20 @@ MUTATIONS = [
 ]
 
 
+def tests_for(file):
+    if file == VALIDATOR:
+        return ["test_agreement.py", "-k", "validator"]
+    if file.startswith(KERNELS):
+        return ["test_skyline.py"]
+    return ["test_cases.py", "test_agreement.py", "test_skyline.py", "-k", "not mutation"]
+
+
 def is_noticed(file, old, new):
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(ROOT / "src/memplan", Path(folder, "memplan"))
         path = Path(folder, "memplan", file)
         path.write_text(path.read_text().replace(old, new))
-        tests = ["test_skyline.py", "test_agreement.py"][:: 1 if file.startswith(KERNELS) else -1]
-        command = [sys.executable, "-m", "pytest", "-xq", "-k", "not mutation", *tests, "test_cases.py"]
+        command = [sys.executable, "-m", "pytest", "-xq", *tests_for(file)]
         try:
             done = subprocess.run(
                 command,

@@ -12,6 +12,7 @@ from memplan import Buffer, Problem
 from memplan.analysis._instance import Instance, restricted
 from memplan.solver._skyline._blocks import glue, single_blocks, strip_of, unit_addresses
 from memplan.solver._skyline._diver import Diver
+from memplan.solver._skyline._kernels._state import PLACED, POSTPONED
 from memplan.solver._skyline._searcher import EXACT, Outcome, Searcher
 from memplan.solver._skyline._strip import Strip
 from memplan.study import generate
@@ -87,6 +88,22 @@ def planted_graph(random, count, height):
         Buffer(f"b{i}", sizes[i], conflicts=[name for name in apart[i] if random.random() < 0.6])
         for i in range(count)
     )
+
+
+def test_a_postponed_unit_is_at_the_lowest_top_that_it_could_rest_on():
+    checked = 0
+    for seed in range(20):
+        strip = whole_strip(planted_graph(Random(seed), 40, 12))
+        searcher, (one, other, _, below) = searcher_of(strip, seed), strip.edges
+        units = searcher._state.units
+        for nodes in range(20, 220):
+            searcher.run(searcher.peak, nodes)
+            tops, placed = units["low"][other] + below, units["state"][other] == PLACED
+            for unit in np.flatnonzero(units["state"] == POSTPONED):
+                floor = tops[(one == unit) & placed].max(initial=0)
+                assert units["low"][unit] == max(floor, tops[(one == unit) & ~placed].min())
+                checked += 1
+    assert checked > 1000
 
 
 @pytest.mark.parametrize("family", ["tiling", "loose", "pinwheel", "graph"])
