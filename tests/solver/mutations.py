@@ -124,6 +124,10 @@ def is_noticed(file, old, new):
 
 
 def main(chosen):
+    # A test that fails anyway would seem to notice everything.
+    for file in {tuple(tests_for(MUTATIONS[n][0])): MUTATIONS[n][0] for n in chosen}.values():
+        if is_noticed(file, "", ""):
+            sys.exit(f"the tests for {file} fail with no mutation")
     missed = 0
     for number in chosen:
         noticed = is_noticed(*MUTATIONS[number])
@@ -133,4 +137,4 @@ def main(chosen):
 
 
 if __name__ == "__main__":
-    sys.exit(main(map(int, sys.argv[1:]) if sys.argv[1:] else range(len(MUTATIONS))))
+    sys.exit(main([int(number) for number in sys.argv[1:]] or range(len(MUTATIONS))))

@@ -93,11 +93,11 @@ def planted_graph(random, count, height):
 def test_a_postponed_unit_is_at_the_lowest_top_that_it_could_rest_on():
     checked = 0
     for seed in range(20):
-        strip = whole_strip(planted_graph(Random(seed), 40, 12))
+        strip = whole_strip(generate("tiling", 100, seed=seed))
         searcher, (one, other, _, below) = searcher_of(strip, seed), strip.edges
         units = searcher._state.units
         for nodes in range(20, 220):
-            searcher.run(searcher.peak, nodes)
+            searcher.run(searcher.peak * 9 // 8, nodes)
             tops, placed = units["low"][other] + below, units["state"][other] == PLACED
             for unit in np.flatnonzero(units["state"] == POSTPONED):
                 floor = tops[(one == unit) & placed].max(initial=0)
