@@ -148,6 +148,16 @@ def test_a_gap_lends_out_the_bytes_outside_its_window(solve):
     )
 
 
+def test_a_ring_of_zero_clearances_shares_one_address(solve):
+    rows = [("a", 10, 2, "b"), ("b", 10, 3, "c"), ("c", 11, 1, "a")]
+    buffers = [
+        Buffer(name, size, (0, 1), alignment=alignment, clearances={above: 0})
+        for name, size, alignment, above in rows
+    ]
+    result = solve(Problem([*buffers, Buffer("pinned", 1, (0, 1), offset=0)]))
+    assert (optimum(result), offsets(result)) == (17, {"a": 6, "b": 6, "c": 6, "pinned": 0})
+
+
 def test_the_busiest_buffer_wins_the_fast_pool(solve):
     buffers = [Buffer("idle", 8, (0, 2), accesses=1), Buffer("busy", 6, (1, 3), accesses=100)]
     result = solve(Problem(buffers, [Pool("sram", 8, cost=0), Pool("dram", access_cost=1)]))
