@@ -1,7 +1,6 @@
 """What the benchmarks share: the corpus, its disguises, and the tables of docs/benchmarks.md."""
 
 import os
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -15,13 +14,16 @@ PAGE = Path(__file__).parent.parent / "docs/benchmarks.md"
 EASIER_MINIMALLOC = "ABCEFGHIK"
 
 
+def short_name(path: Path) -> str:
+    """TVM's models keep their folder, as one of them shares its name with a trace."""
+    return f"tvm/{path.stem}" if path.parent.name == "tvm" else path.stem.removesuffix(".1048576")
+
+
 def corpus_files(*patterns: str) -> dict[str, Path]:
     """Problem files by short name."""
     folder = os.environ.get("MEMPLAN_CORPUS") or sys.exit("MEMPLAN_CORPUS must name the corpus folder")
     paths = (path for pattern in patterns for path in sorted(Path(folder).glob(pattern)))
-    return {
-        path.stem.removesuffix(".1048576"): path for path in paths if path.stem not in ("known", "golden")
-    }
+    return {short_name(path): path for path in paths if path.stem not in ("known", "golden")}
 
 
 def disguised(path: Path, seed: int) -> Problem:
@@ -44,5 +46,5 @@ def publish(name: str, header: Sequence[str], rows: Iterable[Sequence[object]]) 
     lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
     table = "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
     print(table)
-    between = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    PAGE.write_text(between.sub(lambda _: table, PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+    before, rest = PAGE.read_text(encoding="utf-8").split(opening := f"<!-- {name} -->\n")
+    PAGE.write_text(before + opening + table + rest[rest.index("<!-- end -->") :], encoding="utf-8")

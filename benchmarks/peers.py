@@ -104,6 +104,7 @@ PLANNERS: dict[str, Planner] = {
 
 def warm_up(planner: Planner) -> None:
     """Import the libraries and load the kernels."""
+    import networkx  # noqa: F401
     import ortools.sat.python.cp_model  # noqa: F401
 
     planner(generate("tiling", 30), 1.0, 0)

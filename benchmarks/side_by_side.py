@@ -1,6 +1,7 @@
 """memplan and its peers on the whole corpus: ``python benchmarks/side_by_side.py``."""
 
 import argparse
+import gc
 import resource
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -21,6 +22,7 @@ def measure(name: str, path: Path, planner: str, seeds: int, thorough: bool) -> 
     rows = []
     for seed in range(seeds):
         problem = disguised(path, seed)
+        gc.collect()  # So that no planner pays for the garbage of reading the file.
         if outcome := PLANNERS[planner](problem, LIMIT, seed):
             memplan.validate(problem, outcome.plan)
             objective, kilobytes = memplan.objective(problem, outcome.plan), resource.getrusage(0).ru_maxrss
