@@ -8,10 +8,12 @@ from solver.oracle import BruteForce, optimum
 from solver.problems import random_graph
 
 import memplan
-from memplan import Buffer, Problem
+from memplan import Buffer, NoPlanError, Pool, Problem
 from memplan.analysis._instance import Instance, restricted
+from memplan.heuristics._greedy import Packer
 from memplan.solver._skyline._blocks import glue, single_blocks, strip_of, unit_addresses
 from memplan.solver._skyline._diver import Diver
+from memplan.solver._skyline._fitting import compiled_first_fit
 from memplan.solver._skyline._kernels._state import PLACED, POSTPONED
 from memplan.solver._skyline._searcher import EXACT, Outcome, Searcher
 from memplan.solver._skyline._strip import Strip
@@ -159,3 +161,31 @@ def test_repacking_keeps_what_is_not_loose():
     assert not searcher.repack(np.arange(3), np.array([False, False, True]), 4, 100)
     assert searcher.repack(np.arange(3), np.array([False, True, False]), 4, 100)
     assert searcher.addresses.tolist() == [0, 3, 0]
+
+
+def offsets_or_none(pack, *arguments):
+    try:
+        return pack(*arguments).offsets.tolist()
+    except NoPlanError:
+        return None
+
+
+def test_the_first_fit_kernel_makes_the_same_plan_as_the_packer():
+    outcomes = []
+    for random in map(Random, range(300)):
+        buffers = [
+            Buffer(
+                f"b{number}",
+                random.randint(0, 9),
+                random.choice([(start := random.randint(-5, 5), start + random.randint(0, 6))] * 9 + [None]),
+                alignment=random.choice([1, 1, 2, 3, 8]),
+                conflicts=[],
+            )
+            for number in range(random.randint(1, 25))
+        ]
+        pool = Pool("ram", random.choice([None, 40]), base=random.randint(0, 5))
+        instance = Instance(Problem(buffers, [pool]))
+        order = np.array(random.sample(range(len(buffers)), len(buffers)))
+        outcomes.append(offsets_or_none(Packer(instance).pack, order))
+        assert offsets_or_none(compiled_first_fit, instance, order) == outcomes[-1]
+    assert 20 < outcomes.count(None) < 150

@@ -10,6 +10,8 @@ from memplan.solver._ledger import Ledger
 
 _THREAD_NAME = "memplan engine"
 _POLL_SECONDS = 0.02
+# Setting up holds the interpreter lock, so a second thread would only slow a solve this short.
+_HEAD_START_SECONDS = 0.01
 # How long to wait for a halted engine. One that is importing a library is left to end by itself.
 _GRACE_SECONDS = 0.06
 
@@ -40,9 +42,11 @@ def run_crew(shifts: Sequence[list[Task]], ledger: Ledger, budget: Budget, tick:
         for tasks in shifts
     ]
     try:
-        for thread in threads:
+        threads[0].start()
+        running = 1 - finished.acquire(timeout=min(_HEAD_START_SECONDS, budget.seconds_left))
+        for thread in () if ledger.done else threads[1:]:
             thread.start()
-        running = len(threads)
+            running += 1
         while running and not (budget.seconds_left <= 0 or (ledger.done and not budget.deterministic)):
             running -= finished.acquire(timeout=min(_POLL_SECONDS, budget.seconds_left))
             tick()

@@ -1,5 +1,6 @@
 """The engines as tasks. Each imports its library on its first step, in its own thread."""
 
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,6 +10,8 @@ from memplan.solver._branching import Branching
 from memplan.solver._budget import Budget
 from memplan.solver._ledger import Ledger
 from memplan.solver._skyline._goal import Goal
+
+KERNELS_LOADED = threading.Event()
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Engines:
         from memplan.solver._skyline._loading import load_kernels
 
         load_kernels(self.budget.clock)
+        KERNELS_LOADED.set()
         yield 0.0
 
     def first_dive(self) -> Iterator[float]:

@@ -5,12 +5,14 @@ from contextlib import suppress
 
 import numpy as np
 
+from memplan.analysis._arrays import Ints
 from memplan.analysis._instance import Instance
+from memplan.analysis._units import Layout
 from memplan.heuristics._greedy import Order, Packer, by_size, by_traffic
 from memplan.model._errors import NoPlanError
 from memplan.solver._budget import Budget
 from memplan.solver._crew import Task, run_crew
-from memplan.solver._engines import Engines
+from memplan.solver._engines import KERNELS_LOADED, Engines
 from memplan.solver._ledger import Ledger
 from memplan.solver._preferences import prefer_earlier_pools
 from memplan.solver._run import Run
@@ -19,6 +21,8 @@ from memplan.solver._skyline._goal import filling_goal, traffic
 
 # First fit is skipped where it would take longer than loading the kernels.
 _MOST_FIRST_FIT_SECONDS = 0.8
+# The kernel cannot be cut short, and its time grows with the square of this.
+_MOST_FIRST_FIT_KERNEL_UNITS = 6000
 # The search holds every conflict and every member of every section.
 _MOST_SEARCH_PAIRS = 1_500_000
 _MOST_UNITS_FOR_ONE_DIVER = 2000
@@ -38,7 +42,7 @@ class Portfolio:
         for ledger in self.run.ledgers:
             self._start(ledger)
         unsolved = [ledger for ledger in self.run.ledgers if not ledger.done]
-        if unsolved and self.method != "cpsat" and not self.run.budget.expired():
+        if unsolved and self.method != "cpsat" and not (KERNELS_LOADED.is_set() or self.run.budget.expired()):
             engines = self._engines(unsolved[0], Budget(self.run.budget.clock, self.run.budget.deadline))[0]
             self._work([[Task("loading the kernels", engines.load())]], engines)
         for done, ledger in enumerate(unsolved):
@@ -75,7 +79,15 @@ class Portfolio:
     def _pack(self, ledger: Ledger, order: Order, source: str) -> None:
         if not ledger.done:
             with suppress(NoPlanError):
-                ledger.offer(Packer(ledger.instance).pack(order(ledger.instance), self._overdue), source)
+                ledger.offer(self._first_fit(ledger.instance, order(ledger.instance)), source)
+
+    def _first_fit(self, instance: Instance, order: Ints) -> Layout:
+        """The kernel makes the same plan sooner, but is not worth loading for that."""
+        if not (KERNELS_LOADED.is_set() and _suits_first_fit_kernel(instance)):
+            return Packer(instance).pack(order, self._overdue)
+        from memplan.solver._skyline._fitting import compiled_first_fit
+
+        return compiled_first_fit(instance, order)
 
     def _shifts(self, crew: list[Engines]) -> list[list[Task]]:
         if self.method == "cpsat":
@@ -134,6 +146,15 @@ def _cpsat_tasks(engines: Engines, complete: bool) -> list[Task]:
 def _first_fit_seconds(instance: Instance) -> float:
     count = instance.units.count
     return 3e-5 * count + 2e-9 * count**2 + 2e-7 * instance.conflicts.count
+
+
+def _suits_first_fit_kernel(instance: Instance) -> bool:
+    return bool(
+        len(instance.problem.pools) == 1
+        and instance.units.count <= _MOST_FIRST_FIT_KERNEL_UNITS
+        and instance.plain.all()
+        and _can_dive(instance)
+    )
 
 
 def _can_dive(instance: Instance) -> bool:

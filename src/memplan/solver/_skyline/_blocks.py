@@ -1,14 +1,14 @@
 """Buffers that together form a rectangle, glued into one block: a smaller problem whose plans are plans."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from memplan.analysis._arrays import Ints
+from memplan.analysis._arrays import Ints, ints
 from memplan.analysis._instance import Instance
 from memplan.model._buffer import Buffer
 from memplan.model._checks import MAX_BYTES, MAX_INT64
@@ -30,12 +30,6 @@ class Block(NamedTuple):
     sort: int
     unit: int
     parts: tuple[tuple["Block", int], ...] = ()
-
-    def units(self, offset: int) -> Iterator[tuple[int, int]]:
-        if not self.parts:
-            yield self.unit, offset
-        for part, shift in self.parts:
-            yield from part.units(offset + shift)
 
 
 def can_glue(instance: Instance) -> bool:
@@ -99,7 +93,7 @@ def _part_ways(one: Block, other: Block, changes: dict[int, list[int]]) -> bool:
 
 def _chained(blocks: list[Block]) -> list[Block]:
     ending: defaultdict[tuple[int, int, int], list[Block]] = defaultdict(list)
-    for block in sorted(blocks, key=lambda block: block.start):
+    for block in sorted(blocks, key=attrgetter("start")):
         if earlier := ending[block.start, block.size, block.sort]:
             first = earlier.pop()
             block = Block(first.start, *block[1:5], ((first, 0), (block, 0)))
@@ -133,9 +127,11 @@ def strip_of(blocks: list[Block], strip: Strip) -> Strip:
 
 
 def unit_addresses(blocks: list[Block], addresses: Ints) -> Ints:
-    placed = sorted(
-        pair
-        for block, address in zip(blocks, addresses.tolist(), strict=True)
-        for pair in block.units(address)
-    )
-    return np.array(placed)[:, 1]
+    pending, placed = list(zip(blocks, addresses.tolist(), strict=True)), {}
+    while pending:
+        block, address = pending.pop()
+        if not block.parts:
+            placed[block.unit] = address
+        for part, shift in block.parts:
+            pending.append((part, address + shift))
+    return ints(map(placed.__getitem__, range(len(placed))))

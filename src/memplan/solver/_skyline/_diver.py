@@ -4,6 +4,7 @@ import numpy as np
 
 from memplan.analysis._arrays import UNLIMITED, Flags, Floats, Ints, ints, row_starts
 from memplan.analysis._conflicts import DAWN, DUSK
+from memplan.analysis._instance import Instance
 from memplan.analysis._timeline import section_sums, sections_of
 from memplan.solver._skyline._kernels import _dive
 from memplan.solver._skyline._memory import windows_of
@@ -18,7 +19,7 @@ class Diver:
 
     def __init__(self, strip: Strip, halted: Ints) -> None:
         self.strip = strip
-        starts, ends = _lifetimes(strip)
+        starts, ends = lifetimes(strip.instance)
         timed = np.flatnonzero(starts < ends)
         self._units = timed[np.argsort(starts[timed], kind="stable")]
         starts, ends = starts[self._units], ends[self._units]
@@ -74,8 +75,9 @@ class Diver:
         )
 
 
-def _lifetimes(strip: Strip) -> tuple[Ints, Ints]:
-    conflicts, units = strip.instance.conflicts, strip.instance.units
+def lifetimes(instance: Instance) -> tuple[Ints, Ints]:
+    """Per unit, its first step and the one after its last. One that is never live meets no other."""
+    conflicts, units = instance.conflicts, instance.units
     starts, ends = np.full(units.count, DUSK), np.full(units.count, DAWN)
     np.minimum.at(starts, units.of[conflicts.timed], conflicts.starts[conflicts.timed])
     np.maximum.at(ends, units.of[conflicts.timed], conflicts.ends[conflicts.timed])

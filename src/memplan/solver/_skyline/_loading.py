@@ -11,7 +11,9 @@ from memplan.model._buffer import Buffer
 from memplan.model._problem import Problem
 from memplan.solver._budget import Clock
 from memplan.solver._skyline._diver import Diver
+from memplan.solver._skyline._fitting import compiled_first_fit
 from memplan.solver._skyline._kernels._dive import dive
+from memplan.solver._skyline._kernels._first_fit import first_fit
 from memplan.solver._skyline._kernels._search import search
 from memplan.solver._skyline._searcher import EXACT, Searcher
 from memplan.solver._skyline._strip import Strip
@@ -34,7 +36,7 @@ class _Announcer(event.Listener):  # type: ignore[misc]
 
 
 def load_kernels(clock: Clock) -> None:
-    if all(getattr(kernel, "signatures", True) for kernel in (dive, search)):
+    if all(getattr(kernel, "signatures", True) for kernel in (dive, first_fit, search)):
         return
     strip = Strip.of(Instance(Problem([Buffer("a", 1, (0, 1))])), {}, 0)
     halted = np.zeros(1, np.int64)
@@ -42,6 +44,7 @@ def load_kernels(clock: Clock) -> None:
         try:
             diver = Diver(strip, halted)
             diver.dive(diver.priorities()[0])
+            compiled_first_fit(strip.instance, strip.members)
             Searcher(strip, EXACT, halted, np.random.default_rng(0)).run(1, 1)
         finally:
             clock.resume()

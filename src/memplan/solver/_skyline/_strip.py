@@ -81,6 +81,8 @@ class Strip:
     @cached_property
     def loses_no_plan(self) -> bool:
         """No edge had to be widened."""
+        if self.instance.plain.all():
+            return True
         edges = self.instance.edges
         narrow = edges.where((edges.above <= 0) | (edges.below <= 0))
         return not ((self._numbers[narrow.one] >= 0) & (self._numbers[narrow.other] >= 0)).any()
