@@ -40,7 +40,7 @@ def write_trace(path: Path, buffers: int) -> None:
     path.write_text("id,lower,upper,size\n" + "".join(rows))
 
 
-def solve_trace(path: Path) -> list[str]:
+def solve_trace(path: Path) -> list[float]:
     warm_up(run_memplan)
     started = time.perf_counter()
     problem = memplan.read(path)
@@ -49,14 +49,7 @@ def solve_trace(path: Path) -> list[str]:
     first = reading + next(step.seconds for step in result.history if step.objective)
     memplan.validate(problem, result.plan)
     total, gigabytes = time.perf_counter() - started, resource.getrusage(0).ru_maxrss / 1e6
-    return [
-        f"{len(problem.buffers):,}",
-        f"{reading:.1f} s",
-        f"{first:.1f} s",
-        f"{total:.1f} s",
-        f"{result.gap:.3%}",
-        f"{gigabytes:.2f} GB",
-    ]
+    return [reading, first, total, result.gap, gigabytes]
 
 
 def scale() -> None:
@@ -64,7 +57,11 @@ def scale() -> None:
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
         for buffers in (100_000, 1_000_000):
             pool.submit(write_trace, path := Path(folder, "trace.csv"), buffers).result()
-            rows.append(pool.submit(solve_trace, path).result())
+            runs = [pool.submit(solve_trace, path).result() for _ in range(3)]
+            *seconds, gap, gigabytes = map(median, zip(*runs, strict=True))
+            rows.append(
+                [f"{buffers:,}", *(f"{s:.3g} s" for s in seconds), f"{gap:.3%}", f"{gigabytes:.2f} GB"]
+            )
     publish(
         "scale", ["Buffers", "Read", "First plan", "Returned and validated again", "Gap", "Peak memory"], rows
     )

@@ -138,10 +138,11 @@ class Conflicts:
 
     def _listed(self) -> tuple[Ints, Ints]:
         """The listed conflicts in both directions, once each, less those that lifetimes already give."""
-        buffers, positions = self.problem.buffers, self.problem._positions
+        buffers = self.problem.buffers
         one = np.repeat(np.arange(len(buffers)), ints(len(b.conflicts) for b in buffers))
-        other = ints(positions[name] for b in buffers for name in b.conflicts)
-        keys = np.unique(np.concatenate([one * len(buffers) + other, other * len(buffers) + one]))
+        other = ints(self.problem._positions[name] for b in buffers for name in b.conflicts)
+        keys = np.sort(np.concatenate([one * len(buffers) + other, other * len(buffers) + one]))
+        keys = keys[np.diff(keys, prepend=-1) > 0]  # np.unique hashes, which is many times slower.
         one, other = np.divmod(keys, max(1, len(buffers)))
         meet = np.maximum(self.starts[one], self.starts[other]) < np.minimum(self.ends[one], self.ends[other])
         implied = (meet & ~self.gapped[one] & ~self.gapped[other]) | (self.always[one] & self.untimed[other])

@@ -33,7 +33,7 @@ def union_size(ranges: Iterable[tuple[int, int]]) -> int:
 def sections_of(starts: Ints, ends: Ints) -> tuple[Ints, Ints, Ints]:
     """The step of each section, and the range of sections that each lifetime covers."""
     # A section is a start that no other start follows before the next end.
-    points = np.unique(starts)
+    points = np.sort(starts)
     ended = np.searchsorted(np.sort(ends), points, side="right")
     steps = points[np.diff(ended, append=len(ends) + 1) > 0]
     return steps, np.searchsorted(steps, starts), np.searchsorted(steps, ends)
