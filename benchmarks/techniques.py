@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from random import Random
 from statistics import median
 from unittest import mock
@@ -18,7 +19,7 @@ from memplan.solver._skyline import _improving
 from memplan.solver._skyline._searcher import NO_RAMP, Searcher
 from memplan.study import generate
 
-LIMIT = 4.0
+LIMIT = 10.0
 FILES = corpus_files("minimalloc/*.csv", "traces/*.csv", "synthetic/*")
 
 
@@ -39,18 +40,15 @@ def other_style(**changes: object):
     )
 
 
-def with_accesses(seed: int) -> Problem:
-    random, plain = Random(seed), generate("scattered", 200, seed=seed)
+def with_accesses(count: int, seed: int) -> Problem:
+    random, plain = Random(seed), generate("scattered", count, seed=seed)
     pools = [Pool("sram", memplan.clique_bound(plain).bound // 3, cost=0), Pool("dram", access_cost=10)]
     return Problem([replace(b, accesses=random.randint(1, 1000)) for b in plain.buffers], pools)
 
 
-def in_two_pools(seed: int) -> Problem:
-    random, menus = Random(seed), [["a"], ["b"], ["a", "b"], ["b", "a"]]
-    buffers = [
-        replace(b, pools=random.choice(menus)) for b in generate("scattered", 20_000, seed=seed).buffers
-    ]
-    return Problem(buffers, [Pool("a"), Pool("b")])
+def with_a_pin(count: int, seed: int) -> Problem:
+    first, *rest = generate("scattered", count, seed=seed).buffers
+    return Problem([replace(first, offset=4096), *rest])
 
 
 def problems(name: str, seed: int) -> list[Problem]:
@@ -58,7 +56,10 @@ def problems(name: str, seed: int) -> list[Problem]:
         return [disguised(FILES[letter], seed) for letter in EASIER_MINIMALLOC]
     if name == "generated above_load":
         return [generate("above_load", 1000, seed=seed)]
-    makers = {"200 with accesses": with_accesses, "20,000 in two pools": in_two_pools}
+    makers = {
+        "200 with accesses": partial(with_accesses, 200),
+        "25,000 with a pin": partial(with_a_pin, 25_000),
+    }
     return [makers[name](seed) if name in makers else disguised(FILES[name], seed)]
 
 
@@ -78,11 +79,7 @@ TECHNIQUES = [
     ("Dives after the first", lambda: no_engine("dive"), ["pangu_2.6B", "S_1"]),
     ("Subsets of large buffers", lambda: no_engine("search_subsets"), ["generated above_load"]),
     ("CP-SAT's choice of pools", lambda: no_engine("choose_pools"), ["200 with accesses"]),
-    (
-        "CP-SAT neighbourhoods",
-        lambda: no_engine("neighbourhoods"),
-        ["200 with accesses", "20,000 in two pools"],
-    ),
+    ("CP-SAT neighbourhoods", lambda: no_engine("neighbourhoods"), ["25,000 with a pin"]),
 ]
 
 
@@ -111,4 +108,4 @@ def main(seeds: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 3)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 5)

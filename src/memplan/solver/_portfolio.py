@@ -138,7 +138,8 @@ def _cpsat_tasks(engines: Engines, complete: bool) -> list[Task]:
             tasks.append(Task("the choice of pools", engines.choose_pools(), 3 * share, delay))
         falling_share = share / (1 + instance.units.count / _UNITS_FOR_HALF_SHARE)
         tasks.append(Task("CP-SAT", engines.whole_model(), falling_share, delay))
-    if not complete and not (whole and _can_dive(instance) and instance.plain.all()):
+    elif not complete and not _can_dive(instance):
+        # Beside the whole model or the dive, they take more time from those than they repay.
         tasks.append(Task("CP-SAT neighbourhoods", engines.neighbourhoods(), share / 2, delay))
     return tasks
 
