@@ -4,7 +4,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
 from random import Random
 from statistics import median
 from unittest import mock
@@ -40,14 +39,14 @@ def other_style(**changes: object):
     )
 
 
-def with_accesses(count: int, seed: int) -> Problem:
-    random, plain = Random(seed), generate("scattered", count, seed=seed)
+def with_accesses(seed: int) -> Problem:
+    random, plain = Random(seed), generate("scattered", 200, seed=seed)
     pools = [Pool("sram", memplan.clique_bound(plain).bound // 3, cost=0), Pool("dram", access_cost=10)]
     return Problem([replace(b, accesses=random.randint(1, 1000)) for b in plain.buffers], pools)
 
 
-def with_a_pin(count: int, seed: int) -> Problem:
-    first, *rest = generate("scattered", count, seed=seed).buffers
+def with_a_pin(seed: int) -> Problem:
+    first, *rest = generate("scattered", 25_000, seed=seed).buffers
     return Problem([replace(first, offset=4096), *rest])
 
 
@@ -56,10 +55,7 @@ def problems(name: str, seed: int) -> list[Problem]:
         return [disguised(FILES[letter], seed) for letter in EASIER_MINIMALLOC]
     if name == "generated above_load":
         return [generate("above_load", 1000, seed=seed)]
-    makers = {
-        "200 with accesses": partial(with_accesses, 200),
-        "25,000 with a pin": partial(with_a_pin, 25_000),
-    }
+    makers = {"200 with accesses": with_accesses, "25,000 with a pin": with_a_pin}
     return [makers[name](seed) if name in makers else disguised(FILES[name], seed)]
 
 

@@ -43,10 +43,11 @@ def run_crew(shifts: Sequence[list[Task]], ledger: Ledger, budget: Budget, tick:
     ]
     try:
         threads[0].start()
-        running = 1 - finished.acquire(timeout=min(_HEAD_START_SECONDS, budget.seconds_left))
-        for thread in () if ledger.done else threads[1:]:
+        ended = finished.acquire(timeout=min(_HEAD_START_SECONDS, budget.seconds_left))
+        followers = [] if ledger.done else threads[1:]
+        for thread in followers:
             thread.start()
-            running += 1
+        running = 1 + len(followers) - ended
         while running and not (budget.seconds_left <= 0 or (ledger.done and not budget.deterministic)):
             running -= finished.acquire(timeout=min(_POLL_SECONDS, budget.seconds_left))
             tick()

@@ -26,8 +26,9 @@ class Engines:
     def load(self) -> Iterator[float]:
         from memplan.solver._skyline._loading import load_kernels
 
-        load_kernels(self.budget.clock)
-        KERNELS_LOADED.set()
+        if not KERNELS_LOADED.is_set():
+            load_kernels(self.budget.clock)
+            KERNELS_LOADED.set()
         yield 0.0
 
     def first_dive(self) -> Iterator[float]:

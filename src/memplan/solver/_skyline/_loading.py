@@ -12,9 +12,6 @@ from memplan.model._problem import Problem
 from memplan.solver._budget import Clock
 from memplan.solver._skyline._diver import Diver
 from memplan.solver._skyline._fitting import compiled_first_fit
-from memplan.solver._skyline._kernels._dive import dive
-from memplan.solver._skyline._kernels._first_fit import first_fit
-from memplan.solver._skyline._kernels._search import search
 from memplan.solver._skyline._searcher import EXACT, Searcher
 from memplan.solver._skyline._strip import Strip
 
@@ -36,8 +33,6 @@ class _Announcer(event.Listener):  # type: ignore[misc]
 
 
 def load_kernels(clock: Clock) -> None:
-    if all(getattr(kernel, "signatures", True) for kernel in (dive, first_fit, search)):
-        return
     strip = Strip.of(Instance(Problem([Buffer("a", 1, (0, 1))])), {}, 0)
     halted = np.zeros(1, np.int64)
     with event.install_listener("numba:compile", _Announcer(clock)):
