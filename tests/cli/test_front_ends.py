@@ -26,7 +26,7 @@ class Chain(Model):
 
     def plan(self, starts, solving):
         Chain.limits.append(solving.budget.left)
-        return ChainPlan(**vars(self.search(starts, solving)), _model=self)
+        return ChainPlan(**vars(super().plan(starts, solving)))
 
 
 class ChainPlan(PlannedModel):
@@ -37,7 +37,7 @@ class ChainPlan(PlannedModel):
 
 @pytest.fixture
 def chain(file, monkeypatch):
-    monkeypatch.setitem(_registry.FRONT_ENDS, lambda: Chain, (".chain",))
+    monkeypatch.setitem(_registry.FRONT_ENDS, ".chain", f"{__name__}:Chain")
     monkeypatch.setattr(Chain, "limits", [], raising=False)
     return file("model.chain", "16 32 64 16")
 

@@ -99,8 +99,8 @@ def _audit_file(job: Job, path: Path, staged: bool) -> tuple[Plan | SpillPlan | 
         else:
             plan = job.read_plan(path) if claims.has_plan else None
         found = solver.audit(job.problem, plan, claims, job.solving())
-        if isinstance(plan, Plan):
-            job.replay()
+        if job.saved:
+            job.saved.replay()
     except InvalidPlanError as error:
         raise InvalidPlanError(f"{error}{_advice(job, claims.has_plan)}") from None
     return plan, found

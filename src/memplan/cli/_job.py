@@ -40,17 +40,25 @@ _NEEDS_POOLS = "it is a plan for several pools; give the --pool flags that it wa
 class Job:
     """A problem file with the command's flags. The file is read when it is first needed.
 
-    ``own_plan`` is what the file's offsets spell out, if they are not taken as pins. It may be wrong.
+    It may be a compiler's dump. If it is a model, ``saved`` is the plan that was last read for it.
     """
 
-    own_plan: Plan | None = None
-    dump: Dump | None = None
+    saved: SavedPlan | None = None
 
     def __init__(self, path: Path, keywords: ModelKeywords) -> None:
         self.path = path
         self.keywords = keywords
         self.options, self._solve_options = separated(keywords)
         self._solving = Solving.begin(**self._solve_options)
+
+    @cached_property
+    def dump(self) -> Dump | None:
+        return frontends.read_dump(self.path) if frontends.is_dump(self.path) else None
+
+    @cached_property
+    def own_plan(self) -> Plan | None:
+        """A dump's plan, or what a file's offsets spell out if they are not pins. It may be wrong."""
+        return self.dump.plan if self.dump else None
 
     @cached_property
     def problem(self) -> Problem:
@@ -86,6 +94,7 @@ class Job:
         spilling: ModelKeywords = {"spill": self.options.spill, "staged": self.options.staged}
         job = Job(self.path, {**self._solve_options, **spilling, "method": method})
         job.problem = self.problem
+        job.dump = None
         return job
 
     def fault_of_own_plan(self) -> str | None:
@@ -103,9 +112,6 @@ class Job:
         """None if the file is not one that ``--spill`` writes."""
         return formats.read_spill_plan(path, self.problem) if len(self.problem.pools) > 1 else None
 
-    def replay(self) -> None:
-        """Check the valid plan that was last read against the operators, if the file has any."""
-
     def explain(self, result: Result | SpillResult) -> str:
         """The result's message, with buffers named as the user knows them."""
         return result.message
@@ -116,7 +122,9 @@ class Job:
 
     def report(self, result: Result | SpillResult) -> Report:
         """More to say about the result, with keys for ``--json``. It may raise, so it precedes ``write``."""
-        return frontends.traffic_report(self.problem, result)
+        return (
+            _dump_report(self.dump, result) if self.dump else frontends.traffic_report(self.problem, result)
+        )
 
     def write(self, path: Path, result: Result | SpillResult) -> None:
         formats.write_solved(path, self.problem, result)
@@ -128,47 +136,18 @@ class Job:
 
     def view(self, result: Result | SpillResult) -> PlanView:
         """What a picture shows of the latest solve."""
-        return frontends.result_view(self.problem, result)
+        return self.own_view(frontends.result_view(self.problem, result))
 
-    def saved_view(self, view: PlanView) -> PlanView:
-        """Add what is special to this kind of file to a picture of the plan that was last read."""
-        return view
+    def own_view(self, view: PlanView) -> PlanView:
+        """Add what is special to this kind of file to a picture of a plan for it."""
+        return frontends.beside_dump(self.dump, view) if self.dump else view
 
     def view_before(self, after: PlanView) -> PlanView | None:
         """The plan that ``after`` replaces, unless that is the file's own."""
         return frontends.view_without_moves(after)
 
 
-class _DumpJob(Job):
-    """A compiler's dump. ``own_plan`` is the compiler's."""
-
-    @cached_property
-    def dump(self) -> Dump:  # type: ignore[override]
-        return frontends.read_dump(self.path)
-
-    @cached_property
-    def own_plan(self) -> Plan:  # type: ignore[override]
-        return self.dump.plan
-
-    def report(self, result: Result | SpillResult) -> Report:
-        dump = self.dump
-        holders = {peak.pool: frontends.holders_of(dump, peak) for peak in result.peaks}
-        own = f"{dump.objective:,}" if result.objective is None else against(dump.objective, result.objective)
-        lines = [(dump.tool, own)]
-        if peaks := result.peaks:
-            lines += holder_lines(holders[max(peaks, key=lambda peak: peak.load).pool])
-        lines += [("note", note) for note in dump.notes]
-        data = {"tool": dump.tool, "objective": dump.objective, "holders": holders, "notes": dump.notes}
-        return Report(lines, {"dump": data})
-
-    def view(self, result: Result | SpillResult) -> PlanView:
-        return frontends.beside_dump(self.dump, super().view(result))
-
-    def saved_view(self, view: PlanView) -> PlanView:
-        return frontends.beside_dump(self.dump, view)
-
-
-class _ProgramJob(_DumpJob):
+class _ProgramJob(Job):
     """An ExecuTorch program."""
 
     _planned: PlannedProgram  # after a solve
@@ -197,7 +176,6 @@ class _ModelJob(Job):
     """A model with an operator graph."""
 
     _planned: PlannedModel  # after a solve
-    _saved: SavedPlan  # after a plan is read
 
     @cached_property
     def _model(self) -> Model:
@@ -216,13 +194,13 @@ class _ModelJob(Job):
     def read_plan(self, path: Path) -> Plan:
         model = self._model
         with formats.naming(path):
-            self._saved = model.saved_plan(path)
-            self.problem = model.problem_of(self._saved)
-        unasked = [name for name in self._saved.origin.sharing if name not in model.rules.names]
+            self.saved = model.saved_plan(path)
+            self.problem = self.saved.problem()
+        unasked = [name for name in self.saved.origin.sharing if name not in model.rules.names]
         _warn_of_sharing(model, f"{path} was planned with", unasked)
-        if len(self._saved.plan.pool_sizes) > 1 and not self.options.pools:
+        if len(self.saved.plan.pool_sizes) > 1 and not self.options.pools:
             raise InputError(f"{path}: {_NEEDS_POOLS}")
-        return self._saved.plan
+        return self.saved.plan
 
     def read_spill_plan(self, path: Path) -> tuple[SpillPlan | None, Claims] | None:
         spilled = formats.read_spill_plan(path, Problem([], self.options.memories))
@@ -234,9 +212,6 @@ class _ModelJob(Job):
         with formats.naming(path):
             self.problem = model.spill_problem(path, spilled[0])
         return spilled
-
-    def replay(self) -> None:
-        self._model.replay(self._saved)
 
     def explain(self, result: Result | SpillResult) -> str:
         return self._planned._renamed.in_message(result.message)
@@ -261,10 +236,10 @@ class _ModelJob(Job):
     def view(self, result: Result | SpillResult) -> PlanView:
         return frontends.model_view(self._planned)
 
-    def saved_view(self, view: PlanView) -> PlanView:
+    def own_view(self, view: PlanView) -> PlanView:
         lines = [*view.lines, scope_line(self.problem)]
         view = replace(view, lines=lines, flags=self.options.sizing_flags)
-        return self._model.saved_view(self._saved, view) if isinstance(view.plan, Plan) else view
+        return self.saved.own_view(view) if self.saved else view
 
     def view_before(self, after: PlanView) -> PlanView | None:
         return self._model.view_before(after) or super().view_before(after)
@@ -274,6 +249,17 @@ class _ModelJob(Job):
         # Only solve has a report, and only as text; comparisons, pictures and JSON need the caveat too.
         _warn_of_sharing(model, "figures are for", model.rules.names)
         return model
+
+
+def _dump_report(dump: Dump, result: Result | SpillResult) -> Report:
+    holders = {peak.pool: frontends.holders_of(dump, peak) for peak in result.peaks}
+    own = f"{dump.objective:,}" if result.objective is None else against(dump.objective, result.objective)
+    lines = [(dump.tool, own)]
+    if peaks := result.peaks:
+        lines += holder_lines(holders[max(peaks, key=lambda peak: peak.load).pool])
+    lines += [("note", note) for note in dump.notes]
+    data = {"tool": dump.tool, "objective": dump.objective, "holders": holders, "notes": dump.notes}
+    return Report(lines, {"dump": data})
 
 
 def scope_line(problem: Problem) -> Line:
@@ -301,7 +287,7 @@ def open_job(path: Path, keywords: ModelKeywords, ignore_offsets: bool = False) 
                 f"{path}: --ignore-offsets is only for problem files; a model's tensors are not pinned"
             )
         return _ModelJob(path, keywords)
-    job = _DumpJob(path, keywords) if frontends.is_dump(path) else Job(path, keywords)
+    job = Job(path, keywords)
     if given := [name for name in job.options.given() if name not in _ALSO_FOR_PROBLEMS]:
         suffixes = ", ".join(frontends.MODEL_SUFFIXES)
         raise InputError(f"{path}: `{given[0]}` is only for model files ({suffixes})")

@@ -186,7 +186,7 @@ def _saved_view(job: Job, path: Path) -> PlanView:
     ]
     if claims.status is Status.FEASIBLE:
         lines.append(("search", "the solve that made this plan ended before the gap was closed"))
-    view = job.saved_view(replace(view, whose=f"read from {path.name}", lower_bound=bound, lines=lines))
+    view = job.own_view(replace(view, whose=f"read from {path.name}", lower_bound=bound, lines=lines))
     return replace(view, title=path.name)
 
 

@@ -17,7 +17,6 @@ from memplan.frontends._planned import PlannedModel
 from memplan.frontends._view import PlanView, baseline_view
 from memplan.graph._internal import (
     Graph,
-    GraphResult,
     Rules,
     Schedule,
     Start,
@@ -49,14 +48,39 @@ from memplan.solver import Solving
 
 @dataclass(frozen=True)
 class SavedPlan:
-    """A plan from a file, not yet validated. ``graph`` is in the order that the file records.
+    """A plan for ``model`` from a file, not yet validated. ``graph`` is in the order that the file records.
 
     ``graph`` may be a rewritten one, such as a tiled model's. ``origin`` is what the file says it relies on.
     """
 
+    model: "Model"
     graph: Graph
     plan: Plan
     origin: Origin = field(default_factory=Origin)
+
+    @cached_property
+    def _scheduled(self) -> tuple[Graph, Schedule]:
+        """The graph that the plan is for, and its order with the pairs that its offsets share."""
+        model = self.model
+        graph = model.counted(model.graph if same_operators(self.graph, model.graph) else self.graph)
+        names = [*self.origin.sharing, *model.rules.names]
+        rules = replace(model.rules, in_place="in-place" in names, overlap="overlap" in names)
+        return graph, schedule_of_plan(graph, rules, self.plan, self.graph.operator_order)
+
+    def problem(self) -> Problem:
+        """The problem that the plan must solve. Its ``origin`` says what the plan relies on."""
+        problem = schedule_problem(*self._scheduled, self.model.options.memories)
+        return with_origin(
+            problem, replace(problem.origin, target=self.origin.target, tiled=self.origin.tiled)
+        )
+
+    def replay(self) -> None:
+        """Follow a valid plan step by step; raise ``InvalidPlanError`` if an operator reads wrong bytes."""
+        replay_schedule(*self._scheduled, self.plan)
+
+    def own_view(self, view: PlanView) -> PlanView:
+        """Add what is special to the model's format to a picture of this plan."""
+        return view
 
 
 class Model(ABC):
@@ -127,10 +151,6 @@ class Model(ABC):
         view = baseline_view(self._plain_problem(), self._first_fit, "first fit, with no sharing")
         return replace(view, flags=self.options.sizing_flags)
 
-    def saved_view(self, saved: SavedPlan, view: PlanView) -> PlanView:
-        """Add what is special to this format to a picture of a saved plan."""
-        return view
-
     def weights(self) -> int:
         """The bytes of the constants that operators read from outside the pools."""
         operators = all_operators(self.graph)
@@ -146,12 +166,8 @@ class Model(ABC):
         return self.baseline if len(self.options.memories) == 1 else None
 
     def plan(self, starts: Sequence[SavedPlan], solving: Solving) -> PlannedModel:
-        """Rewrite the graph if the options ask for that, and plan it."""
-        return PlannedModel(**vars(self.search(starts, solving)), _model=self)
-
-    def search(self, starts: Sequence[SavedPlan], solving: Solving) -> GraphResult:
         """The best order, sharing and offsets that the options allow, and never worse than the baseline."""
-        graph = self._counted(self.graph)
+        graph = self.counted(self.graph)
         rules = self.rules
         known = [
             Start(schedule_of_plan(graph, rules, start.plan, start.graph.operator_order), start.plan)
@@ -161,7 +177,8 @@ class Model(ABC):
         if self.before is not None:
             unshared = Schedule(graph.operator_order, parallel=rules.parallel)
             known.append(Start(unshared, self._first_fit, "first fit's with no sharing"))
-        return plan_graph(graph, rules, solving, pools=self.options.memories, starts=known)
+        found = plan_graph(graph, rules, solving, pools=self.options.memories, starts=known)
+        return PlannedModel(**vars(found), _model=self)
 
     def spill(self, solving: Solving) -> PlannedModel:
         """Plan with moves between the pools."""
@@ -172,7 +189,7 @@ class Model(ABC):
             raise InputError(
                 f"spilling moves whole tensors in one fixed order, so it does not take `{refused[0]}`"
             )
-        found = plan_spills(self._counted(self.graph), self.rules, solving, options.pools, options.staged)
+        found = plan_spills(self.counted(self.graph), self.rules, solving, options.pools, options.staged)
         return PlannedModel(**vars(found), _model=self)
 
     def saved_plan(self, path: Path) -> SavedPlan:
@@ -183,29 +200,12 @@ class Model(ABC):
             )
         origin = formats.read_origin(path)
         graph = self.graph.with_order(origin.operator_order or self.graph.operator_order)
-        plan = formats.read_plan(path, to_problem(self._counted(graph), pools=self.options.memories))
-        return SavedPlan(graph, plan, origin)
-
-    def schedule_of(self, saved: SavedPlan) -> tuple[Graph, Schedule]:
-        """The graph that a saved plan is for, and its order with the pairs that its offsets share."""
-        graph = self._counted(self.graph if same_operators(saved.graph, self.graph) else saved.graph)
-        names = [*saved.origin.sharing, *self.rules.names]
-        rules = replace(self.rules, in_place="in-place" in names, overlap="overlap" in names)
-        return graph, schedule_of_plan(graph, rules, saved.plan, saved.graph.operator_order)
-
-    def problem_of(self, saved: SavedPlan) -> Problem:
-        """The problem that a saved plan must solve. Its ``origin`` says what the plan relies on."""
-        problem = schedule_problem(*self.schedule_of(saved), self.options.memories)
-        origin = replace(problem.origin, target=saved.origin.target, tiled=saved.origin.tiled)
-        return with_origin(problem, origin)
-
-    def replay(self, saved: SavedPlan) -> None:
-        """Follow a valid plan step by step; raise ``InvalidPlanError`` if an operator reads wrong bytes."""
-        replay_schedule(*self.schedule_of(saved), saved.plan)
+        plan = formats.read_plan(path, to_problem(self.counted(graph), pools=self.options.memories))
+        return SavedPlan(self, graph, plan, origin)
 
     def problem(self) -> Problem:
         """The problem of a promising schedule, without a solve."""
-        graph = self._counted(self.graph)
+        graph = self.counted(self.graph)
         return schedule_problem(graph, first_schedule(graph, self.rules), self.options.memories)
 
     def spill_problem(self, path: Path, plan: SpillPlan | None) -> Problem:
@@ -213,10 +213,11 @@ class Model(ABC):
         origin = formats.read_origin(path)
         rules = Rules(in_place="in-place" in (*origin.sharing, *self.rules.names))
         order = origin.operator_order or self.graph.operator_order
-        graph = self._counted(self.graph)
+        graph = self.counted(self.graph)
         return spill_problem_of(graph, rules, plan, order, self.options.memories)
 
-    def _counted(self, graph: Graph) -> Graph:
+    def counted(self, graph: Graph) -> Graph:
+        """``graph``, with its weights if the options count them."""
         return with_weights(graph) if self.options.count_weights else graph
 
     @classmethod

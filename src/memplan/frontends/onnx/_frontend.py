@@ -31,7 +31,7 @@ class OnnxFrontEnd(Model):
         return cls(path, options, OnnxFile(path, options.dims or {}))
 
     def plan(self, starts: Sequence[SavedPlan], solving: Solving) -> PlannedModel:
-        return OnnxPlan(**vars(self.search(starts, solving)), _model=self)
+        return OnnxPlan(**vars(super().plan(starts, solving)))
 
 
 class OnnxPlan(PlannedModel):

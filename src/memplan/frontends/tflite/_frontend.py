@@ -1,7 +1,7 @@
 """The front end for TFLite Micro models, as ``.tflite`` files or C arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -20,7 +20,7 @@ from memplan.frontends.tflite._verification import require_interpreter
 from memplan.frontends.tflite._views import built_in_view, held_view, named_as_in, with_arenas
 from memplan.frontends.tflite.targets import ANY, TARGETS, target_named
 from memplan.frontends.tflite.tiling._planning import plan_tiled, tiling_hint
-from memplan.graph._internal import Graph, Schedule, has_value, to_problem
+from memplan.graph._internal import has_value, to_problem
 from memplan.model import InputError, InvalidPlanError, Origin, Plan, Problem, SpillPlan
 from memplan.solver import Solving
 
@@ -32,13 +32,27 @@ def _is_for_the_runtime(options: ModelOptions) -> bool:
 
 @dataclass(frozen=True)
 class _SavedLayout(SavedPlan):
-    """``file`` is the model with the target and the outputs that the plan was made for.
+    """``model`` has the target and the outputs that the plan was made for.
 
     ``planned`` is the file that holds the plan, if that is a model.
     """
 
-    file: TfliteModel = field(kw_only=True)
-    planned: TfliteModel | None = field(default=None, kw_only=True)
+    model: TfliteSource
+    planned: TfliteModel | None = None
+
+    def replay(self) -> None:
+        """A planned model must also be right on the other builds of its target."""
+        super().replay()
+        if self.planned and (fault := self.planned.fault()):
+            raise InvalidPlanError(fault)
+
+    def own_view(self, view: PlanView) -> PlanView:
+        file = self.model.file
+        if not _is_for_the_runtime(self.model.options):
+            return view
+        if self.planned is None:
+            return with_arenas(view, file, file.arenas(file.offsets_in(self.plan), self.graph.operator_order))
+        return held_view(named_as_in(self.model.original, file, view), self.planned)
 
 
 class TfliteFrontEnd(TfliteSource):
@@ -120,7 +134,7 @@ class TfliteFrontEnd(TfliteSource):
         """The model on the target of the options or, if they name none, on the one that a plan records."""
         recorded = None if self.options.target else formats.read_origin(path).target
         file = self.file.on(target_named(recorded) if recorded else self.file.target)
-        return TfliteFrontEnd(self.path, self.options, file, file)
+        return TfliteFrontEnd(self.path, self.options, file, self.original)
 
     def plan(self, starts: Sequence[SavedPlan], solving: Solving) -> PlannedModel:
         self._check_overlap()
@@ -164,7 +178,7 @@ class TfliteFrontEnd(TfliteSource):
         model = self._as_saved_in(path)
         saved = Model.saved_plan(model, path)
         origin = replace(saved.origin, target=model.file.target.name)
-        return _SavedLayout(saved.graph, saved.plan, origin, file=model.file)
+        return _SavedLayout(model, saved.graph, saved.plan, origin)
 
     def _plan_in_model(self, path: Path) -> SavedPlan:
         target = None if self.options.target is None else self.file.target
@@ -179,17 +193,8 @@ class TfliteFrontEnd(TfliteSource):
         graph = file.order_of(planned)
         sharing = tuple(planned.stored_rules.names) if planned.stored_rules else ()
         origin = Origin(sharing=sharing, target=planned.target.name, tiled=tiled)
-        return _SavedLayout(graph, planned.stored_plan(to_problem(graph)), origin, file=file, planned=planned)
-
-    def schedule_of(self, saved: SavedPlan) -> tuple[Graph, Schedule]:
-        file = saved.file if isinstance(saved, _SavedLayout) else self.file
-        return Model.schedule_of(TfliteFrontEnd(self.path, self.options, file, file), saved)
-
-    def replay(self, saved: SavedPlan) -> None:
-        """A planned model must also be right on the other builds of its target."""
-        super().replay(saved)
-        if isinstance(saved, _SavedLayout) and saved.planned and (fault := saved.planned.fault()):
-            raise InvalidPlanError(fault)
+        model = TfliteFrontEnd(self.path, self.options, file, self.original)
+        return _SavedLayout(model, graph, planned.stored_plan(to_problem(graph)), origin, planned)
 
     def view_before(self, after: PlanView) -> PlanView | None:
         if not _is_for_the_runtime(self.options):
@@ -197,15 +202,6 @@ class TfliteFrontEnd(TfliteSource):
         target = after.problem.origin.target or self.file.problem_target
         file = self.original if target == self.file.problem_target else self.original.on(target_named(target))
         return replace(built_in_view(file, self.options.memories[0].name), flags=self.options.sizing_flags)
-
-    def saved_view(self, saved: SavedPlan, view: PlanView) -> PlanView:
-        if not isinstance(saved, _SavedLayout) or not _is_for_the_runtime(self.options):
-            return view
-        file = saved.file
-        if saved.planned is None:
-            arenas = file.arenas(file.offsets_in(saved.plan), saved.graph.operator_order)
-            return with_arenas(view, file, arenas)
-        return held_view(named_as_in(self.original, file, view), saved.planned)
 
     @classmethod
     def check_output(cls, model: Path, options: ModelOptions, path: Path) -> None:

@@ -289,7 +289,11 @@ class _Tiler:
         first = self._untiled
         undecided = first.status in (Status.FEASIBLE, Status.UNKNOWN)
         if undecided and not self._done and self._untiled_tail + first.lower_bound < self._size(self._best):
-            starts = [SavedPlan(first.graph, first.result.plan)] if first.result.plan else self._starts
+            starts = (
+                [SavedPlan(self._source, first.graph, first.result.plan)]
+                if first.result.plan
+                else self._starts
+            )
             self._untiled = min(self._solve(self._file, self._options, 1, starts), first, key=self._size)
             if self._size(self._untiled) <= self._size(self._best):
                 self._best = self._untiled
