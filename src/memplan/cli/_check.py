@@ -1,7 +1,7 @@
 """``memplan check``."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Unpack
 
@@ -13,10 +13,23 @@ from memplan.cli._console import Exit, live_progress, print_report
 from memplan.cli._hints import hints_on_faults, hints_on_gap
 from memplan.cli._job import Job, open_job, scope_line
 from memplan.cli._options import PATH
-from memplan.cli._score_report import score_report
-from memplan.frontends import Line, ModelKeywords, Report, evidence_line, is_model, pinned_count
-from memplan.model import InputError, InvalidPlanError, Plan, SpillPlan, objective
+from memplan.frontends import HeapScore, Line, ModelKeywords, Report, Score, evidence_line, is_model, percent
+from memplan.model import (
+    Evidence,
+    InputError,
+    InvalidPlanError,
+    Plan,
+    SpillPlan,
+    columns_of,
+    counted,
+    objective,
+    relative_gap,
+)
 from memplan.solver import Audit, Backing
+
+_WEAKEST_FIRST = (Evidence.ENGINE, Evidence.SUBSET, Evidence.PRICES, Evidence.CLIQUE)
+# A dump may have hundreds of heaps. The text shows the largest, and the JSON all.
+_MOST_HEAPS = 8
 
 
 @click.command()
@@ -57,14 +70,6 @@ def check(
     claimed = "that nothing fits" if found.claimed_bound is None else f"a bound of {found.claimed_bound:,}"
     report = _findings(job, plan, found, [evidence_line(found.backing, f"the file claims {claimed}")])
     print_report(report, as_json, Exit.REJECTED if found.lower_bound is None else Exit.NO_PLAN)
-
-
-def _score_dump(job: Job, dump: formats.Dump) -> Report:
-    capacity = job.options.capacity
-    if capacity is not None and dump.objective > capacity:
-        return _rejection(f"{dump.tool} takes {dump.objective:,} bytes, past the capacity {capacity:,}")
-    with live_progress() as progress:
-        return score_report(frontends.score_within(dump, job.solving(progress)))
 
 
 def _score_offsets(job: Job) -> Report:
@@ -112,7 +117,9 @@ def _advice(job: Job, has_plan: bool) -> str:
         return "; if it was solved with --capacity, give that here too"
     if is_model(job.path):
         return "; if it was solved with flags such as --pool, --count-weights or --dim, give those here too"
-    return "; if it was solved with --ignore-offsets, give that here too" if pinned_count(job.problem) else ""
+    if frontends.pinned_count(job.problem):
+        return "; if it was solved with --ignore-offsets, give that here too"
+    return ""
 
 
 def _rejection(fault: str, hints: Sequence[str] = ()) -> Report:
@@ -140,3 +147,58 @@ def _findings(
         "hints": hints,
     }
     return Report(lines, data, failed=plan is None)
+
+
+# A compiler's dump
+
+
+def _score_dump(job: Job, dump: formats.Dump) -> Report:
+    capacity = job.options.capacity
+    if capacity is not None and dump.objective > capacity:
+        return _rejection(f"{dump.tool} takes {dump.objective:,} bytes, past the capacity {capacity:,}")
+    with live_progress() as progress:
+        found = frontends.score_within(dump, job.solving(progress))
+    evidence = min((heap.evidence for heap in found.heaps), key=_WEAKEST_FIRST.index)
+    data = {
+        "valid": True,
+        "status": found.status,
+        "tool": found.dump.tool,
+        "objective": found.objective,
+        "lower_bound": found.lower_bound,
+        "best": found.best,
+        "gap": frontends.json_gap(found.objective, found.lower_bound),
+        "pool_sizes": dict(found.dump.sizes),
+        "evidence": evidence,
+        "heaps": [asdict(heap) for heap in found.heaps],
+        "notes": found.dump.notes,
+    }
+    return Report(list(_dump_lines(found, evidence)), data)
+
+
+def _dump_lines(found: Score, evidence: Evidence) -> Iterator[Line]:
+    dump = found.dump
+    heaps = sorted(found.heaps, key=lambda heap: -heap.objective)
+    yield "status", f"valid, {found.status} ({counted(len(columns_of(dump.problem).names), 'buffer')})"
+    yield dump.tool, f"{found.objective:,} bytes"
+    yield "lower bound", f"{found.lower_bound:,} (gap {percent(found.gap)})"
+    if found.best < found.objective:
+        yield frontends.best_line(found.objective, found.best, found.lower_bound)
+    if found.lower_bound < found.best:
+        yield "search", "cut short, so the gap may be smaller than shown; a higher limit may settle it"
+    yield evidence_line(evidence)
+    if len(heaps) > 1:
+        yield from frontends.labelled("heaps", _heap_texts(heaps))
+    if (largest := heaps[0]).peak:
+        when = "" if largest.step is None else f" at step {largest.step:,}"
+        where = f" in {largest.name}" if len(heaps) > 1 else ""
+        yield "peak", f"{largest.peak:,} bytes are live{when}{where}"
+        yield from frontends.holder_lines(largest.holders)
+    yield from (("note", note) for note in dump.notes)
+
+
+def _heap_texts(heaps: Sequence[HeapScore]) -> Iterator[str]:
+    for heap in heaps[:_MOST_HEAPS]:
+        gap = percent(relative_gap(heap.objective, heap.lower_bound))
+        yield f"{heap.name}: {heap.objective:,} bytes, lower bound {heap.lower_bound:,} (gap {gap})"
+    if rest := heaps[_MOST_HEAPS:]:
+        yield f"{counted(len(rest), 'other')}: {sum(heap.objective for heap in rest):,} bytes"

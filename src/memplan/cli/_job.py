@@ -223,7 +223,8 @@ class _ModelJob(Job):
             front_end.check_output(self.path, self.options, path)
 
     def report(self, result: Result | SpillResult) -> Report:
-        report = frontends.describe(self._planned)
+        with formats.naming(self.path):
+            report = self._planned._report(self._planned._budget)
         return replace(report, data={"model": report.data})
 
     def write(self, path: Path, result: Result | SpillResult) -> None:

@@ -17,7 +17,6 @@ from ._options import flag_of as flag_of
 from ._options import ranked_pools as ranked_pools
 from ._options import separated as separated
 from ._planned import PlannedModel as PlannedModel
-from ._planned import describe as describe
 from ._planning import plan_model as plan_model
 from ._planning import read_graph as read_graph
 from ._protocol import Model as Model

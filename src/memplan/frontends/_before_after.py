@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from memplan.formats import Dump
 from memplan.frontends._baselines import first_fit_plan, unmoved_traffic
-from memplan.frontends._common_report import full_report
 from memplan.frontends._planned import PlannedModel
 from memplan.frontends._scoring import Score
 from memplan.frontends._view import AFTER, BEFORE, PlanView, Repeat, baseline_view, result_view
@@ -58,7 +57,7 @@ def _graph_view(found: GraphResult[Result | SpillResult]) -> PlanView:
 def model_view(planned: PlannedModel) -> PlanView:
     flags = planned._model.options.sizing_flags
     view = planned._own_view(replace(result_view(planned.problem, planned.result), flags=flags))
-    report = full_report(planned, Budget.begin().part(0))  # A picture has no room for advice on other flags.
+    report = planned._report(Budget.begin().part(0))  # A picture has no room for advice on other flags.
     return replace(view, lines=[*view.lines, *report.lines])
 
 
