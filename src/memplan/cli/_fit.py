@@ -8,7 +8,7 @@ import click
 from memplan.cli import _options as flag
 from memplan.cli._console import print_report
 from memplan.cli._options import PATH, check_destination
-from memplan.frontends import Report
+from memplan.frontends import Report, with_header
 from memplan.frontends.tflite import FIT_TIME_LIMIT, check_fit_output, fit_models, fit_report
 from memplan.model import plain
 from memplan.solver import Limits
@@ -66,8 +66,7 @@ def fit(
     written = output if output and not report.failed else None
     if written:
         found.write(written)
-        header = "" if written.suffix.lower() == ".tflite" else f" and {written.with_suffix('.h')}"
-        lines.append(("output", f"{written}{header}"))
+        lines.append(("output", " and ".join(map(str, with_header(written)))))
     elif output:
         lines.append(("output", f"{output} was not written, as it does not fit"))
     data = {**report.data, "output": written and plain(str(written))}

@@ -126,8 +126,10 @@ class Job:
             _dump_report(self.dump, result) if self.dump else frontends.traffic_report(self.problem, result)
         )
 
-    def write(self, path: Path, result: Result | SpillResult) -> None:
+    def write(self, path: Path, result: Result | SpillResult) -> list[Path]:
+        """Returns the files that it wrote."""
         formats.write_solved(path, self.problem, result)
+        return frontends.with_header(path)
 
     @property
     def holds_plan(self) -> bool:
@@ -165,8 +167,9 @@ class _ProgramJob(Job):
         dump = super().report(result)
         return Report([*dump.lines, *lines], {**dump.data, "model": self._planned.report})
 
-    def write(self, path: Path, result: Result | SpillResult) -> None:
+    def write(self, path: Path, result: Result | SpillResult) -> list[Path]:
         self._planned.write(path)
+        return [path]
 
     def view(self, result: Result | SpillResult) -> PlanView:
         return frontends.program_view(self._planned)
@@ -227,8 +230,9 @@ class _ModelJob(Job):
             report = self._planned._report(self._planned._budget)
         return replace(report, data={"model": report.data})
 
-    def write(self, path: Path, result: Result | SpillResult) -> None:
-        self._planned.write(path)
+    def write(self, path: Path, result: Result | SpillResult) -> list[Path]:
+        with formats.naming(path):
+            return self._planned._write(path, {})
 
     @property
     def holds_plan(self) -> bool:

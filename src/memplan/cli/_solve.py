@@ -20,7 +20,6 @@ from memplan.frontends import (
     Report,
     against,
     first_fit_objective,
-    is_program,
     json_gap,
     pin_lines,
     pinned_count,
@@ -78,8 +77,7 @@ def solve(
     result = job.solve(warm_start)
     report = job.report(result)
     unwritten = _reason_not_to_write(output, result, report) if output else None
-    if output and not unwritten:
-        job.write(output, result)
+    written = job.write(output, result) if output and not unwritten else []
     if as_json:
         _print_json(job, result, report, None if unwritten else output)
     else:
@@ -88,7 +86,7 @@ def solve(
         if output and unwritten:
             lines.append(("output", f"{output} was not written, as {unwritten}"))
         elif output:
-            lines.append(("output", _files(job, output)))
+            lines.append(("output", " and ".join(map(str, written))))
         print_lines(lines)
         if report.lines:
             show("")
@@ -108,12 +106,6 @@ def _reason_not_to_write(output: Path, result: Result | SpillResult, report: Rep
     if result.plan is None:
         return "there is no plan"
     return "it does not fit; see below" if report.failed else None
-
-
-def _files(job: Job, output: Path) -> str:
-    """A C or C++ source file comes with its header, unless it is a rewritten ExecuTorch array."""
-    is_source = output.suffix.lower() in (".c", ".cc", ".cpp") and not is_program(job.path)
-    return f"{output} and {output.with_suffix('.h')}" if is_source else str(output)
 
 
 def _lines(job: Job, result: Result | SpillResult, report: Report) -> Iterator[Line]:

@@ -11,6 +11,7 @@ from ._before_after import program_view as program_view
 from ._before_after import recomputation_views as recomputation_views
 from ._before_after import view_without_moves as view_without_moves
 from ._before_after import views_of as views_of
+from ._embedded import with_header as with_header
 from ._options import ModelKeywords as ModelKeywords
 from ._options import ModelOptions as ModelOptions
 from ._options import flag_of as flag_of

@@ -4,6 +4,7 @@ A model is known by its flatbuffer identifier, which is its bytes 4 to 7.
 """
 
 import re
+from pathlib import Path
 from typing import NamedTuple
 
 from memplan.formats import as_text
@@ -49,6 +50,12 @@ def array_rows(data: bytes) -> str:
     """The lines that go between an array's braces."""
     rows = (data[start : start + _BYTES_PER_LINE] for start in range(0, len(data), _BYTES_PER_LINE))
     return "".join(f"    0x{row.hex(' ').replace(' ', ', 0x')},\n" for row in rows)
+
+
+def with_header(path: Path) -> list[Path]:
+    """The files that are written for this name: C or C++ source comes with its header."""
+    is_source = path.suffix.lower() in (".c", ".cc", ".cpp")
+    return [path, path.with_suffix(".h")] if is_source else [path]
 
 
 def _text(source: bytes) -> str:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from memplan import formats
 from memplan.formats import COptions, FilePath, naming
 from memplan.frontends._baselines import traffic_report
+from memplan.frontends._embedded import with_header
 from memplan.frontends._report import Line, Report, labelled, saving
 from memplan.frontends._view import PlanView, Renamed
 from memplan.graph._internal import GraphResult, peak_load, same_operators
@@ -141,8 +142,10 @@ class PlannedModel(GraphResult):
     def _verify(self, invocations: int, time_limit: float) -> Any:
         raise InputError(f"a {self._model.path.suffix} model cannot be verified")
 
-    def _write(self, path: Path, options: COptions) -> None:
+    def _write(self, path: Path, options: COptions) -> list[Path]:
+        """Returns the files that it wrote."""
         formats.write(path, self.problem, self.result, **options)
+        return with_header(path)
 
 
 def _peak_operator(problem: Problem, result: Result) -> str | None:

@@ -73,6 +73,13 @@ def test_c_output_links_stored_computed_and_packed_weights(command, saved, tmp_p
     assert subprocess.check_output([tmp_path / "a.out"], text=True).split() == [*expected, "e1c305"]
 
 
+@pytest.mark.parametrize(("asked", "other"), [("net.h", "net.c"), ("net.c", "net.h")])
+def test_the_message_names_both_files_that_are_written(asked, other, command, saved, tmp_path):
+    done = command("solve", saved(weighted()), "-o", tmp_path / asked)
+    assert f"{tmp_path / asked} and {tmp_path / other}\n" in done.stdout
+    assert {each.name for each in tmp_path.iterdir()} == {"model.onnx", asked, other}
+
+
 @pytest.mark.filterwarnings("default::memplan.MemplanWarning")
 def test_weights_too_large_for_c_source_leave_the_header_alone(command, saved, tmp_path):
     path = saved("""g (float[1, 65536] x) => (y) <int64[2] shape = {65536, 65536}> {
@@ -81,6 +88,7 @@ def test_weights_too_large_for_c_source_leave_the_header_alone(command, saved, t
     }""")
     done = command("solve", path, "-o", tmp_path / "net.h")
     assert (done.returncode, "only the header is written" in " ".join(done.stderr.split())) == (0, True)
+    assert "net.c" not in done.stdout
     assert command("solve", path, "-o", tmp_path / "other.c").returncode == 2
     assert {each.name for each in tmp_path.iterdir()} == {"model.onnx", "net.h"}
 

@@ -37,12 +37,11 @@ class OnnxFrontEnd(Model):
 class OnnxPlan(PlannedModel):
     _model: OnnxFrontEnd
 
-    def _write(self, path: Path, options: COptions) -> None:
+    def _write(self, path: Path, options: COptions) -> list[Path]:
         """C source has the weights as linked parameters."""
-        if path.suffix.lower() in (".h", ".c") and self.result.plan is not None:
-            from memplan.frontends.onnx._linking import write_with_weights
+        if path.suffix.lower() not in (".h", ".c") or self.result.plan is None:
+            return super()._write(path, options)
+        from memplan.frontends.onnx._linking import write_with_weights
 
-            with naming(self._model.path):
-                write_with_weights(path, self._model.file, self.problem, self.result.plan, options)
-        else:
-            super()._write(path, options)
+        with naming(self._model.path):
+            return write_with_weights(path, self._model.file, self.problem, self.result.plan, options)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from memplan.formats import COptions, write
+from memplan.frontends import with_header
 from memplan.frontends.onnx._file import failing_as
 from memplan.frontends.onnx._graph import OnnxFile
 from memplan.model import InputError, LinkedParam, MemplanWarning, Plan, Problem, columns_of, link
@@ -16,7 +17,10 @@ from memplan.model import InputError, LinkedParam, MemplanWarning, Plan, Problem
 MAX_LINKED_BYTES = 2**27
 
 
-def write_with_weights(output: Path, file: OnnxFile, problem: Problem, plan: Plan, options: COptions) -> None:
+def write_with_weights(
+    output: Path, file: OnnxFile, problem: Problem, plan: Plan, options: COptions
+) -> list[Path]:
+    """Returns the files that it wrote."""
     # A weight that was counted has a place in a pool already, which the program must fill.
     names = [name for name in file.weights if name not in columns_of(problem).positions]
     if (size := _bytes_to_compute(file, names)) > MAX_LINKED_BYTES:
@@ -30,6 +34,9 @@ def write_with_weights(output: Path, file: OnnxFile, problem: Problem, plan: Pla
     linked = link(problem, parameters)
     whole_plan = Plan({**_back_to_back(linked, len(problem.buffers)), **plan.placements})
     write(output, linked, whole_plan, **options | {"parameters": parameters})
+    if parameters and output.suffix.lower() == ".h":
+        return [output, output.with_suffix(".c")]
+    return with_header(output)
 
 
 def _bytes_to_compute(file: OnnxFile, names: list[str]) -> int:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from memplan.formats import check_companion, write_sources
+from memplan.formats import check_companion, write_bytes, write_sources
 from memplan.frontends._embedded import array_rows
 from memplan.frontends.tflite._arena import ALIGNMENT, ArenaSize
 from memplan.frontends.tflite._model import TfliteModel
@@ -42,8 +42,11 @@ def check_header(path: Path, inputs: Sequence[Path]) -> None:
     check_companion(header)
 
 
-def write_firmware(path: Path, models: Sequence[TfliteModel], arena: ArenaSize) -> None:
-    """Write the models, which share ``arena``, to ``path`` and their header beside it: both, or neither."""
+def write_models(path: Path, models: Sequence[TfliteModel], arena: ArenaSize) -> None:
+    """Write a model as ``.tflite``, or models that share ``arena`` as source with a header, all or none."""
+    if path.suffix.lower() not in SOURCE_SUFFIXES:
+        write_bytes(path, models[0].contents.data)
+        return
     header = path.with_suffix(".h")
     namespace = _identifier(f"{path.stem}_tflite")
     # Several models each get a namespace of their own, inside the file's.

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from memplan import formats
 from memplan.formats import FilePath, naming
 from memplan.frontends import ModelKeywords, plan_model
 from memplan.frontends.tflite._arena import ALIGNMENT, ArenaSize, largest, shared_arenas
-from memplan.frontends.tflite._firmware import SOURCE_SUFFIXES, check_header, holds_model, write_firmware
+from memplan.frontends.tflite._firmware import SOURCE_SUFFIXES, check_header, holds_model, write_models
 from memplan.frontends.tflite._model import TfliteModel
 from memplan.frontends.tflite._plan import TflitePlan
 from memplan.frontends.tflite._report import floor_arenas
@@ -74,12 +73,7 @@ class Fit:
         """Save the models as ``.cc`` or ``.cpp``, with a header beside it. One model may be a ``.tflite``."""
         check_fit_output(Path(path), [plan._model.path for plan in self.plans])
         with naming(path):
-            if Path(path).suffix.lower() in SOURCE_SUFFIXES:
-                write_firmware(
-                    Path(path), [plan._file.rewritten(plan.data) for plan in self.plans], self.arena
-                )
-            else:
-                formats.write_bytes(path, self.plans[0].data)
+            write_models(Path(path), [plan._file.rewritten(plan.data) for plan in self.plans], self.arena)
 
     def __repr__(self) -> str:
         sizes = f"{self.arena_before.size:,} to {self.arena.size:,} bytes"

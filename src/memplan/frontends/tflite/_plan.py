@@ -8,11 +8,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from memplan import formats
 from memplan.formats import COptions
-from memplan.frontends import Model, ModelOptions, PlannedModel, PlanView, Renamed, Report
+from memplan.frontends import Model, ModelOptions, PlannedModel, PlanView, Renamed, Report, with_header
 from memplan.frontends.tflite._arena import ArenaSize, largest
-from memplan.frontends.tflite._firmware import SOURCE_SUFFIXES, holds_model, write_firmware
+from memplan.frontends.tflite._firmware import holds_model, write_models
 from memplan.frontends.tflite._model import TfliteModel
 from memplan.frontends.tflite._report import plan_report
 from memplan.frontends.tflite._verification import Verification, verify
@@ -178,15 +177,15 @@ class TflitePlan(PlannedModel):
     def _verify(self, invocations: int, time_limit: float) -> Verification:
         return verify(self._original, self._data, invocations, time_limit)
 
-    def _write(self, path: Path, options: COptions) -> None:
+    def _write(self, path: Path, options: COptions) -> list[Path]:
         if not holds_model(path):
-            super()._write(path, options)
-        elif options:
+            return super()._write(path, options)
+        if options:
             raise InputError(f"a {path.suffix} file takes no options, but got {', '.join(options)}")
-        elif path.suffix.lower() in SOURCE_SUFFIXES and self.arena:
-            write_firmware(path, [self._file.rewritten(self.data)], self.arena)
-        else:
-            formats.write_bytes(path, self._data)
+        data = self._data
+        assert self.arena
+        write_models(path, [self._file.rewritten(data)], self.arena)
+        return with_header(path)
 
     @property
     def _data(self) -> bytes:
