@@ -1,7 +1,7 @@
 """``memplan fit``."""
 
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
 import click
 
@@ -11,7 +11,6 @@ from memplan.cli._options import PATH, check_destination
 from memplan.frontends import Report, with_header
 from memplan.frontends.tflite import FIT_TIME_LIMIT, check_fit_output, fit_models, fit_report
 from memplan.model import plain
-from memplan.solver import Limits
 
 
 @click.command()
@@ -31,18 +30,7 @@ from memplan.solver import Limits
 @flag.limits(FIT_TIME_LIMIT, "Seconds to spend on all the models.")
 @flag.seed
 @flag.as_json
-def fit(
-    models: tuple[Path, ...],
-    target: str,
-    arena: int | None,
-    max_slowdown: float | None,
-    int8_io: bool,
-    split_arena: bool,
-    output: Path | None,
-    verify: bool,
-    as_json: bool,
-    **limits: Unpack[Limits],
-) -> None:
+def fit(models: tuple[Path, ...], output: Path | None, as_json: bool, **keywords: Any) -> None:
     """Fit TFLite Micro models into a device, and say what that costs in time.
 
     It tries offsets, order, sharing, overlap and tiling. Each MODEL is a .tflite file or a C array. Several
@@ -51,16 +39,7 @@ def fit(
     if output:
         check_fit_output(output, models)
         check_destination(output, [output.suffix.lower()], models)
-    found = fit_models(
-        *models,
-        target=target,
-        arena=arena,
-        max_slowdown=max_slowdown,
-        int8_io=int8_io,
-        split_arena=split_arena,
-        verify=verify,
-        **limits,
-    )
+    found = fit_models(*models, **keywords)
     report = fit_report(found)
     lines = list(report.lines)
     written = output if output and not report.failed else None

@@ -2,14 +2,14 @@
 
 from unittest import mock
 
-from memplan.frontends.tflite import _interpreter
+from memplan.frontends.tflite import _interpreter, _verification
 from memplan.frontends.tflite._model import TfliteModel
-from memplan.frontends.tflite._verification import verify
 
 
 def run_both(original, planned, invocations=3):
     """What ``verify`` finds, but for the smallest arenas; raises InvalidPlanError if any tensor differs."""
-    return verify(TfliteModel.parse(original), planned, invocations, 60, _in_process)
+    with mock.patch.object(_verification, "run_in_child", _in_process):
+        return _verification.verify(TfliteModel.parse(original), planned, invocations, 60)
 
 
 def _in_process(function, trial, time_limit):

@@ -26,6 +26,7 @@ FIT_TIME_LIMIT = 30.0
 _UNTILED_SHARE = 0.2
 _TILED_SHARE = 0.4
 _MOST_ROUNDS = 3
+_UNTILED: ModelKeywords = {"tile": False, "max_slowdown": None}
 
 
 @dataclass(frozen=True, repr=False)
@@ -136,27 +137,43 @@ def fit_models(
         "reorder": True,
         "in_place": True,
         "overlap": target_named(target) is not ANY,
+        "tile": True,
+        "max_slowdown": max_slowdown,
         "int8_io": int8_io,
         "split_arena": split_arena,
     }
-    planner = _Planner(paths, keywords, max_slowdown, {"time_limit": FIT_TIME_LIMIT, **limits})
-    plans = [planner.tiled(0, 1, {"arena": arena})] if len(paths) == 1 else _Together(planner, arena).best()
-    return Fit(tuple(plan._verified() if verify else plan for plan in plans), arena)
+    fitter = _Fitter(paths, keywords, {"time_limit": FIT_TIME_LIMIT, **limits}, arena)
+    return Fit(tuple(plan._verified() if verify else plan for plan in fitter.best()), arena)
 
 
-class _Planner:
-    """Calls ``plan_model`` on the models by their numbers, each time with a share of what is left."""
+class _Fitter:
+    """Calls ``plan_model`` on the models by their numbers, each time with a share of what is left.
+
+    Models that share an allocator take the largest head and every tail. So a model is tiled only as far as
+    the head that the others need: any more would just add to its tail.
+    """
 
     def __init__(
-        self, paths: Sequence[FilePath], keywords: ModelKeywords, max_slowdown: float, limits: Limits
+        self, paths: Sequence[FilePath], keywords: ModelKeywords, limits: Limits, arena: int | None
     ) -> None:
-        self.count = len(paths)
         self._paths = paths
         self._keywords: ModelKeywords = {**keywords, **limits}
-        self._max_slowdown = max_slowdown
         self._budget = Solving.begin(**limits).budget
+        self._arena = arena
+        self._plans: list[list[TflitePlan]] = []
 
-    def untiled(self, number: int, share: float, more: ModelKeywords) -> TflitePlan:
+    def best(self) -> Sequence[TflitePlan]:
+        count = len(self._paths)
+        if count == 1:
+            return [self._plan(0, 1, {"arena": self._arena})]
+        self._plans = [[self._plan(number, _UNTILED_SHARE / count, _UNTILED)] for number in range(count)]
+        if self._arena is not None:
+            self._aim_at(self._arena)
+        if not self._best_so_far().fits:
+            self._shrink()
+        return self._best_so_far().plans
+
+    def _plan(self, number: int, share: float, more: ModelKeywords) -> TflitePlan:
         amount = share * self._budget.left
         limit: ModelKeywords = (
             {"work_limit": amount} if self._budget.deterministic else {"time_limit": amount}
@@ -165,29 +182,6 @@ class _Planner:
         assert isinstance(planned, TflitePlan)  # No other format takes a target.
         self._budget.spend(amount)
         return planned
-
-    def tiled(self, number: int, share: float, more: ModelKeywords) -> TflitePlan:
-        return self.untiled(number, share, more | {"tile": True, "max_slowdown": self._max_slowdown})
-
-
-class _Together:
-    """Models that share an allocator take the largest head and every tail.
-
-    So a model is tiled only as far as the head that the others need: any more would just add to its tail.
-    """
-
-    def __init__(self, planner: _Planner, arena: int | None) -> None:
-        self._planner = planner
-        self._arena = arena
-        share = _UNTILED_SHARE / planner.count
-        self._plans = [[planner.untiled(number, share, {})] for number in range(planner.count)]
-
-    def best(self) -> Sequence[TflitePlan]:
-        if self._arena is not None:
-            self._aim_at(self._arena)
-        if not self._best_so_far().fits:
-            self._shrink()
-        return self._best_so_far().plans
 
     def _aim_at(self, arena: int) -> None:
         """Fit each model into what the others' tails leave. Tiling adds to those, so this is repeated."""
@@ -200,21 +194,21 @@ class _Together:
                     continue
                 if room < Fit((plans[0],)).floor:
                     return
-                plans.append(self._planner.tiled(number, _TILED_SHARE, {"arena": room}))
+                plans.append(self._plan(number, _TILED_SHARE, {"arena": room}))
                 if not plans[-1].fits:
                     return
 
     def _shrink(self) -> None:
         """From the largest model down, tile each as far as it goes, until one no longer sets the head."""
         head = 0
-        for number in sorted(range(self._planner.count), key=lambda each: -_head(self._plans[each][0])):
+        for number in sorted(range(len(self._paths)), key=lambda each: -_head(self._plans[each][0])):
             if _head(self._plans[number][0]) > head:
-                self._plans[number].append(self._planner.tiled(number, _TILED_SHARE, {}))
+                self._plans[number].append(self._plan(number, _TILED_SHARE, {}))
                 head = max(head, _head(self._plans[number][-1]))
         # Some may have gone further than that.
         for number, plans in enumerate(self._plans):
             if _head(plans[-1]) < head < _head(plans[0]):
-                planned = self._planner.tiled(number, _TILED_SHARE, {"capacity": head, "just_fit": True})
+                planned = self._plan(number, _TILED_SHARE, {"capacity": head, "just_fit": True})
                 plans += [planned] if planned.arena else []
 
     def _best_so_far(self) -> Fit:

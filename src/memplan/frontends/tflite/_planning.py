@@ -8,7 +8,7 @@ from memplan.frontends.tflite._arena import largest
 from memplan.frontends.tflite._model import TfliteModel, head_of
 from memplan.frontends.tflite._plan import TflitePlan, TfliteSource
 from memplan.frontends.tflite._scratch import SolveForRuntime
-from memplan.graph._internal import Graph, GraphResult, Rules, Start, plan_graph, schedule_of_plan, to_problem
+from memplan.graph._internal import Graph, Rules, Start, plan_graph, schedule_of_plan, to_problem
 from memplan.model import InputError
 from memplan.solver import Solving
 
@@ -28,7 +28,12 @@ def plan_tflite(
     """
     before = largest(source.file.built_in_arenas.values())
     goal = before.limited if options.arena is None else min(before.limited, options.arena)
-    found = _search(file, tiled or file.graph, options, solving, starts, goal)
+    graph = tiled or file.graph
+    rules = Rules(options.in_place, options.overlap, options.reorder)
+    known = list(_starts(file, graph, options, rules, starts))
+    solver = SolveForRuntime(file, goal)
+    found = plan_graph(graph, rules, solving, pools=options.memories, starts=known, solver=solver)
+    found = replace(found, problem=file.marked(found.problem))
     planned = TflitePlan(**vars(found), _model=source, _file=file)
     if found.result.plan is None:
         return planned
@@ -46,21 +51,6 @@ def plan_tflite(
         raise InputError(f"no safe plan was found: {cause}")
     data = file.with_plan(found.graph, found.result.plan, found.schedule.rules)
     return replace(planned, arenas=arenas, data=data, offline_plan=True)
-
-
-def _search(
-    file: TfliteModel,
-    graph: Graph,
-    options: ModelOptions,
-    solving: Solving,
-    saved: Sequence[SavedPlan],
-    goal: int,
-) -> GraphResult:
-    rules = Rules(options.in_place, options.overlap, options.reorder)
-    starts = list(_starts(file, graph, options, rules, saved))
-    solver = SolveForRuntime(file, goal)
-    found = plan_graph(graph, rules, solving, pools=options.memories, starts=starts, solver=solver)
-    return replace(found, problem=file.marked(found.problem))
 
 
 def _more_plainly(

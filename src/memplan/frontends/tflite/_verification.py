@@ -1,15 +1,14 @@
 """Comparing a planned model with its original in the real interpreter, which runs in a child process."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from memplan.frontends._child import SLOWER_IS_HUNG, RunError, checked_invocations, run_in_child
 from memplan.frontends.tflite._graph import MAX_HEAD
 from memplan.frontends.tflite._model import TfliteModel
 from memplan.frontends.tflite._reader import Contents
-from memplan.frontends.tflite._trial import InterpreterJob, Observation, Tap, differences
+from memplan.frontends.tflite._trial import InterpreterJob, Tap, differences
 from memplan.graph._internal import all_operators, buffer_sizes
 from memplan.model import InputError, InvalidPlanError, listed, require
 
@@ -36,17 +35,11 @@ class Verification:
     skipped: tuple[str, ...]
 
 
-# Calls a function on a job, for at most some seconds.
-Runner = Callable[[Callable[[InterpreterJob], Any], InterpreterJob, float], Any]
-
-
 def require_interpreter() -> None:
     require("tflite_micro", extra="verify")
 
 
-def verify(
-    original: TfliteModel, planned: bytes, invocations: int, time_limit: float, run: Runner = run_in_child
-) -> Verification:
+def verify(original: TfliteModel, planned: bytes, invocations: int, time_limit: float) -> Verification:
     """Raises :class:`InvalidPlanError` unless both give the same bits in every output and shared tensor."""
     require_interpreter()
     from memplan.frontends.tflite._interpreter import observe, undefined
@@ -55,21 +48,21 @@ def verify(
     trial, names = _trial(original, original.rewritten(planned), invocations)
     started = time.monotonic()
     try:
-        before: Observation = run(observe, trial, time_limit)
+        before = run_in_child(observe, trial, time_limit)
     except RunError as error:
         raise InputError(
             f"it cannot be verified, as the original fails in the interpreter: {error}"
         ) from None
     patience = min(time_limit, SLOWER_IS_HUNG * (time.monotonic() - started) + _START_UP_SECONDS)
     try:
-        after: Observation = run(observe, trial._replace(model=planned), patience)
+        after = run_in_child(observe, trial._replace(model=planned), patience)
     except RunError as error:
         raise InvalidPlanError(f"the planned model fails in the interpreter: {error}") from None
     different = list(differences([before.digests, after.digests]))
     if different:
         # A difference is the plan's fault, unless the original's result depends on unwritten bytes.
         try:
-            excused = run(undefined, trial, time_limit)
+            excused = run_in_child(undefined, trial, time_limit)
         except RunError:
             excused = set()
         if wrong := [place for place in different if place not in excused]:
