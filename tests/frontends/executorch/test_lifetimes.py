@@ -137,6 +137,15 @@ def test_a_view_of_a_tensor_that_was_overwritten_is_refused(planned):
         planned(program(method))
 
 
+def test_a_move_onto_a_result_is_refused(planned):
+    method = Method(256)
+    x = method.input(0, 16)
+    y = method.op([x], 64, 16)
+    method.move(x, y)
+    with pytest.raises(InputError, match="value 1 holds a result and also points to another tensor"):
+        planned(program(method.returns(y)))
+
+
 def branches(second_at):
     method = Method(640)
     x = method.input(560, 16)

@@ -7,8 +7,8 @@ from functools import cached_property
 from itertools import pairwise, permutations
 
 from memplan.formats import Dump
-from memplan.frontends.executorch._lifetimes import Lifetimes, Storage, lifetimes_of
-from memplan.frontends.executorch._owners import Place
+from memplan.frontends.executorch._lifetimes import Lifetimes, lifetimes_of
+from memplan.frontends.executorch._owners import Place, Storage
 from memplan.frontends.executorch._program import XNNPACK, DelegateCall, Program
 from memplan.model import Alias, Buffer, Kind, Plan, Pool, Problem, counted, listed
 

@@ -2,54 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from memplan.frontends.executorch._owners import Owners, Place, find_owners, places_of
+from memplan.frontends.executorch._owners import Storage, storages_of
 from memplan.frontends.executorch._program import Method
 from memplan.frontends.executorch._steps import Branches, Step, control_flow, pointers_of, steps_of
 
 # Cadence's passes give this ending to a slice or a concatenation whose result they lay over its arguments.
 _NO_COPY = "_nop"
-
-
-@dataclass(eq=False)
-class Storage:
-    """The bytes of one tensor and its views, live during the steps ``[start, end)``.
-
-    Attributes
-    ----------
-    values
-        The tensor, and then its views.
-    maker
-        The operator that first writes it, or what else it is.
-    absent
-        The second sides of the branches in whose first sides it is made. It does not exist if they run.
-    group
-        The storages that overlap it while it is live, with itself. They can only move together.
-    """
-
-    values: list[int]
-    place: Place
-    maker: str
-    is_state: bool
-    start: int = 0
-    end: int = 0
-    absent: list[range] = field(default_factory=list)
-    group: list["Storage"] = field(init=False, repr=False)
-
-    def __post_init__(self) -> None:
-        self.group = [self]
-
-    @property
-    def holds_state(self) -> bool:
-        return any(member.is_state for member in self.group)
-
-    def is_live_with(self, other: "Storage") -> bool:
-        if any(other.start in side for side in self.absent) or any(
-            self.start in side for side in other.absent
-        ):
-            return False
-        return self.start < other.end and other.start < self.end
 
 
 @dataclass(frozen=True)
@@ -65,8 +25,7 @@ class Lifetimes:
 def lifetimes_of(method: Method) -> Lifetimes:
     steps = steps_of(method)
     branches, loops = control_flow(method)
-    owners = find_owners(method, steps)
-    storage_of = _storages(method, steps, owners)
+    storage_of = storages_of(method, steps)
     storages = list(dict.fromkeys(storage_of.values()))
     touched = _touched(steps, storage_of)
     uses = defaultdict(list)
@@ -76,8 +35,8 @@ def lifetimes_of(method: Method) -> Lifetimes:
 
     end = len(steps)
     for storage in storages:
-        if storage.values[0] in owners.made:
-            _set_lifetime(storage, owners.made[storage.values[0]], uses[storage], steps, loops)
+        if storage.made is not None:
+            _set_lifetime(storage, storage.made, uses[storage], steps, loops)
             storage.absent = list(_absences(storage, uses[storage], branches))
         elif storage.is_state or storage in uses:
             storage.is_state = True
@@ -95,19 +54,6 @@ def lifetimes_of(method: Method) -> Lifetimes:
     overwritten = list(_overlaps(storages)) if branches or loops else []
     _tie(overwritten)
     return Lifetimes(method, steps, storages, overwritten)
-
-
-def _storages(method: Method, steps: Sequence[Step], owners: Owners) -> dict[int, Storage]:
-    """The storage of each value, as yet without its lifetime."""
-    places = places_of(method)
-    storage_of: dict[int, Storage] = {}
-    for value, owner in owners.of.items():
-        if value == owner:
-            maker = steps[owners.made[value]].name if value in owners.made else "unused"
-            storage_of[value] = Storage([], places[value], maker, value in owners.state)
-        storage_of[value] = storage_of[owner]
-        storage_of[value].values.append(value)
-    return storage_of
 
 
 def _touched(steps: Sequence[Step], storage_of: dict[int, Storage]) -> list[set[Storage]]:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from memplan.frontends.executorch._program import BYTE, DelegateCall, Method
 from memplan.frontends.executorch._steps import Step, pointers_of
+from memplan.model import InputError
 
 
 class Place(NamedTuple):
@@ -28,16 +29,47 @@ class Place(NamedTuple):
         return self.memory == other.memory and self.start <= other.start and other.end <= self.end
 
 
-@dataclass
-class Owners:
-    """``of`` gives, for each value that takes planned bytes, the value that owns them.
+@dataclass(eq=False)
+class Storage:
+    """The bytes of one tensor and its views, live during the steps ``[start, end)``.
 
-    ``made`` has the step that first writes an owner. An owner that is neither made nor ``state`` is unused.
+    Attributes
+    ----------
+    values
+        The tensor, and then its views.
+    maker
+        The operator that first writes it, or what else it is.
+    made
+        The step that first writes it. One that is neither made nor state is unused.
+    absent
+        The second sides of the branches in whose first sides it is made. It does not exist if they run.
+    group
+        The storages that overlap it while it is live, with itself. They can only move together.
     """
 
-    of: dict[int, int] = field(default_factory=dict)
-    made: dict[int, int] = field(default_factory=dict)
-    state: set[int] = field(default_factory=set)
+    values: list[int]
+    place: Place
+    maker: str
+    made: int | None = None
+    is_state: bool = False
+    start: int = 0
+    end: int = 0
+    absent: list[range] = field(default_factory=list)
+    group: list["Storage"] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.group = [self]
+
+    @property
+    def holds_state(self) -> bool:
+        return any(member.is_state for member in self.group)
+
+    def is_live_with(self, other: "Storage") -> bool:
+        if any(other.start in side for side in self.absent) or any(
+            self.start in side for side in other.absent
+        ):
+            return False
+        return self.start < other.end and other.start < self.end
 
 
 def places_of(method: Method) -> dict[int, Place]:
@@ -49,23 +81,27 @@ def places_of(method: Method) -> dict[int, Place]:
     }
 
 
-def find_owners(method: Method, steps: Sequence[Step]) -> Owners:
+def storages_of(method: Method, steps: Sequence[Step]) -> dict[int, Storage]:
+    """The storage of each value that takes planned bytes, as yet without its lifetime."""
     clues = _Clues(method, steps)
-    owners = Owners()
+    storage_of: dict[int, Storage] = {}
     latest: dict[Place, int] = {}
+    made: set[int] = set()
     for value, place in clues.places.items():
         base = latest.get(place)
         latest[place] = value
-        owners.of[value] = value
-        if value in clues.results:
-            owners.made[value] = clues.first_step[value]
-        elif base is not None and clues.may_be_view(value, base, owners.made):
-            owners.of[value] = owners.of[base]
-        elif clues.may_be_state(value):
-            owners.state.add(value)
-        elif value in clues.first_step:
-            owners.made[value] = clues.first_step[value]
-    return owners
+        is_result = value in clues.results
+        if not is_result and base is not None and clues.may_be_view(value, base, made):
+            storage_of[value] = storage_of[base]
+            storage_of[value].values.append(value)
+        elif not is_result and clues.may_be_state(value):
+            storage_of[value] = Storage([value], place, "state", is_state=True)
+        elif (step := clues.first_step.get(value)) is not None:
+            storage_of[value] = Storage([value], place, steps[step].name, made=step)
+            made.add(value)
+        else:
+            storage_of[value] = Storage([value], place, "unused")
+    return storage_of
 
 
 class _Clues:
@@ -89,6 +125,11 @@ class _Clues:
             )
             self.possible_results.update(new.intersection(step.possible_results))
         pointers = pointers_of(steps)
+        if written := pointers & self.results & self.places.keys():
+            raise InputError(
+                f"method {method.name!r}: value {min(written)} holds a result and also points to another "
+                "tensor, which memplan cannot follow"
+            )
         for value in pointers:
             self.first_step.pop(value, None)
         self._first_result = min((self.results - set(method.inputs)) | pointers, default=math.inf)
