@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any, Unpack
@@ -13,13 +14,12 @@ from torch._guards import TracingContext
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
-from memplan.frontends.pytorch.training._choice import Candidate, Choice, rehearse
+from memplan.frontends.pytorch.training._choice import Choice
 from memplan.frontends.pytorch.training._eager import Eager
-from memplan.frontends.pytorch.training._joint import check_supported, placeholders
+from memplan.frontends.pytorch.training._joint import Passes, check_supported, placeholders
 from memplan.frontends.pytorch.training._kernels import Kernels
 from memplan.frontends.pytorch.training._plan import TrainingPlan
 from memplan.frontends.pytorch.training._rehearsal import Program, Rehearsal
-from memplan.frontends.pytorch.training._step import Passes
 from memplan.model import MAX_INT64, InputError, NoPlanError, whole
 from memplan.solver import Limits, Solving
 
@@ -71,8 +71,8 @@ class Backend:
         _check_room_in_cache()
         if any(has_free_symbols(node.meta["example_value"]) for node in _sized_inputs(module)):
             return self._for_each_shape(module)
-        with Kernels() as kernels, config.patch(_AOT_SETTINGS):
-            compilation = _Compilation(self._new_compiler(kernels), self._max_peak, self._limits)
+        with ThreadPoolExecutor(1) as thread, config.patch(_AOT_SETTINGS):
+            compilation = _Compilation(self._new_compiler(Kernels(thread)), self._max_peak, self._limits)
             compiled = compilation.run(module, inputs)
         if compilation.plan is None:
             return compiled
@@ -139,7 +139,7 @@ class _Compilation:
         self._compiler = compiler
         self._max_peak = max_peak
         self._limits = limits
-        self._chosen: tuple[Choice, Candidate] | None = None
+        self._choice: Choice | None = None
         self._programs: dict[bool, Program] = {}
         self.plan: TrainingPlan | None = None
 
@@ -148,25 +148,15 @@ class _Compilation:
 
     def _partition(self, joint: GraphModule, _: Any, **options: Any) -> Passes:
         check_supported(joint)
-        choice = Choice(joint, options, self._compiler, self._max_peak, self._limits)
-        self._chosen = (choice, choice.choose())
-        return self._chosen[1].passes
+        self._choice = Choice(joint, options, self._compiler, self._max_peak, self._limits)
+        return self._choice.choose()
 
     def _check(self, module: GraphModule, program: Program, is_backward: bool) -> None:
         self._programs[is_backward] = program
-        if self._chosen is None:
+        if self._choice is None:
             self._check_inference(module, program)
         elif is_backward:
-            choice, chosen = self._chosen
-            peak = rehearse(
-                choice.step, chosen.passes, self._compiler.kernels, lambda _, at: self._programs[at]
-            )
-            if peak > self._max_peak:
-                raise NoPlanError(
-                    f"the compiled step takes {peak:,} bytes, which is more than its draft did and than "
-                    f"`max_peak`, {self._max_peak:,}. A slightly lower limit may give a plan that holds"
-                )
-            self.plan = choice.describe(chosen, peak)
+            self.plan = self._choice.confirm(self._programs)
 
     def _check_inference(self, module: GraphModule, program: Program) -> None:
         check_supported(module)

@@ -16,8 +16,10 @@ from torch.fx import GraphModule, Node
 from memplan.frontends.pytorch._tensors import schema_of, tensors
 from memplan.frontends.pytorch.training._eager import Eager, Role
 from memplan.frontends.pytorch.training._joint import (
+    Passes,
     calls,
     copied,
+    is_item,
     is_random,
     is_tangent,
     mutated_inputs,
@@ -25,10 +27,10 @@ from memplan.frontends.pytorch.training._joint import (
     placeholders,
     prepared,
 )
-from memplan.frontends.pytorch.training._kernels import Kernels, matrix_flops
+from memplan.frontends.pytorch.training._kernels import matrix_flops
 from memplan.frontends.pytorch.training._plan import Repeat, TrainingPlan
 from memplan.frontends.pytorch.training._rehearsal import Program, Rehearsal
-from memplan.frontends.pytorch.training._step import STEP_COST, Passes, Step, is_item
+from memplan.frontends.pytorch.training._step import STEP_COST, Step
 from memplan.graph import RecomputationResult, solve_graph
 from memplan.model import MAX_INT64, NoPlanError, Status
 from memplan.solver import Limits
@@ -40,23 +42,6 @@ _MOST_ROUNDS = 6
 _CLOSE_ENOUGH = 0.01
 _WORK_PER_KERNEL = 0.01
 _LEAST_WORK = 2.0
-
-
-def rehearse(
-    step: Step, passes: Passes, kernels: Kernels, program: Callable[[Sequence[Any], bool], Program]
-) -> int:
-    """The peak of a step. ``program`` gives a pass for its inputs, and is told if it is the backward pass."""
-    rehearsal = Rehearsal(kernels)
-    given = rehearsal.given(placeholders(passes.forward))
-    saved = rehearsal.run(program(given, False), list(given))
-    held = [saved.pop(0) for _ in range(step.forward_outputs)]
-    held += rehearsal.made(list(filter(is_tangent, placeholders(passes.backward))))
-    saved += held[step.forward_outputs :]
-    rehearsal.live += step.held_bytes
-    rehearsal.touch(step.loss_bytes)
-    held += rehearsal.run(program(saved, True), saved)
-    rehearsal.touch(step.storing_bytes)
-    return rehearsal.peak
 
 
 @dataclass(frozen=True)
@@ -93,7 +78,7 @@ class Choice:
         self._plain_peak = 0
         self._refusal: RecomputationResult | None = None
 
-    def choose(self) -> Candidate:
+    def choose(self) -> Passes:
         default = self._partition(1.0)
         self._plain_peak = self._least_peak = self._peak(default.passes)
         if self._plain_peak <= self._max_peak and self._is_right(default):
@@ -105,7 +90,7 @@ class Choice:
             self._offer(candidate)
         if self._best is None:
             raise NoPlanError(self._why_not())
-        return self._best
+        return self._best.passes
 
     def _rank(self, candidate: Candidate) -> tuple[int, int]:
         return candidate.flops, sum(
@@ -120,6 +105,21 @@ class Choice:
             self._best = candidate
         return peak
 
+    def _rehearse(self, passes: Passes, program: Callable[[Sequence[Any], bool], Program]) -> int:
+        """The peak of a step. ``program`` gives a pass for its inputs, and is told if it is the backward."""
+        step = self.step
+        rehearsal = Rehearsal(self._compiler.kernels)
+        given = rehearsal.given(placeholders(passes.forward))
+        saved = rehearsal.run(program(given, False), list(given))
+        held = [saved.pop(0) for _ in range(step.forward_outputs)]
+        held += rehearsal.made(list(filter(is_tangent, placeholders(passes.backward))))
+        saved += held[step.forward_outputs :]
+        rehearsal.live += step.held_bytes
+        rehearsal.touch(step.loss_bytes)
+        held += rehearsal.run(program(saved, True), saved)
+        rehearsal.touch(step.storing_bytes)
+        return rehearsal.peak
+
     def _peak(self, passes: Passes) -> int:
         def draft(inputs: Sequence[Any], is_backward: bool) -> Program:
             module = passes.backward if is_backward else passes.forward
@@ -133,7 +133,7 @@ class Choice:
                 )
             return self._compiler.draft(module, examples, Role(False, self.step.forward_outputs))
 
-        return rehearse(self.step, passes, self._compiler.kernels, draft)
+        return self._rehearse(passes, draft)
 
     def _donated(self, passes: Passes) -> list[int]:
         if not config.donated_buffer:
@@ -146,22 +146,18 @@ class Choice:
 
     # The planner's orders
 
-    def _solve(self, target: int) -> RecomputationResult:
+    def _solve(self, target: int) -> tuple[RecomputationResult, Candidate | None]:
         result = solve_graph(self.step.graph, max_peak=target, **self._limits)
         if result.interrupted:
             raise KeyboardInterrupt
         if result.schedule is None:
             self._refusal = self._refusal or result
-        return result
-
-    def _candidate(self, result: RecomputationResult) -> Candidate | None:
-        if result.schedule is None:
-            return None
-        return Candidate(self.step.passes(result.schedule.order), result.recomputed, result)
+            return result, None
+        return result, Candidate(self.step.passes(result.schedule.order), result.recomputed, result)
 
     def _plan(self) -> None:
         if self._compiler.is_exact:
-            candidate = self._candidate(self._solve(self._max_peak))
+            _, candidate = self._solve(self._max_peak)
             if candidate is None or self._offer(candidate) <= self._max_peak:
                 return
         self._plan_in_rounds()
@@ -172,8 +168,7 @@ class Choice:
         low = -1  # The limit should be above this, where it was too low to plan for or left room unused,
         high = MAX_INT64  # and below this, where the plan took too much.
         for _ in range(_MOST_ROUNDS):
-            result = self._solve(target)
-            candidate = self._candidate(result)
+            result, candidate = self._solve(target)
             if candidate is None:
                 low = target
                 target = result.peak
@@ -268,7 +263,16 @@ class Choice:
             )
         return message
 
-    def describe(self, chosen: Candidate, peak: int) -> TrainingPlan:
+    def confirm(self, programs: Mapping[bool, Program]) -> TrainingPlan:
+        """Rehearse the final code of the chosen passes. ``programs`` has the backward pass under True."""
+        chosen = self._best
+        assert chosen
+        peak = self._rehearse(chosen.passes, lambda _, is_backward: programs[is_backward])
+        if peak > self._max_peak:
+            raise NoPlanError(
+                f"the compiled step takes {peak:,} bytes, which is more than its draft did and than "
+                f"`max_peak`, {self._max_peak:,}. A slightly lower limit may give a plan that holds"
+            )
         kernels = self.step.kernels
         return TrainingPlan(
             peak=peak,

@@ -1,6 +1,7 @@
 """Running the two passes with PyTorch's ordinary kernels, one node at a time."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from torch._dynamo.backends.common import aot_autograd
@@ -9,10 +10,9 @@ from torch.fx import GraphModule, Node
 
 from memplan.frontends.pytorch._aliasing import views
 from memplan.frontends.pytorch._tensors import schema_of
-from memplan.frontends.pytorch.training._joint import calls, copied, has_effect
+from memplan.frontends.pytorch.training._joint import Passes, calls, copied, has_effect, is_item
 from memplan.frontends.pytorch.training._kernels import Footprint, Kernels, fake_operands
 from memplan.frontends.pytorch.training._rehearsal import Program
-from memplan.frontends.pytorch.training._step import Passes, is_item
 
 Partitioner = Callable[..., Passes]
 # It is told of each pass that is compiled for good: its module, its program, and whether it is the backward.
@@ -42,6 +42,7 @@ class Eager:
         self.kernels = kernels
 
     def inlined(self, joint: GraphModule, forward: set[Node]) -> set[Node]:
+        """The nodes whose results are never stored: each reader works them out for itself."""
         found = set()
         for node in calls(joint):
             if node.args[0] in found if is_item(node) else _is_view(node):
@@ -58,17 +59,14 @@ class Eager:
     def compile(
         self, module: GraphModule, inputs: Sequence[Any], partition: Partitioner, listener: Listener
     ) -> Callable[..., Any]:
-        def compiler(is_backward: bool) -> Callable[..., Program]:
-            def compile_pass(each: GraphModule, examples: Sequence[Any]) -> Program:
-                program: Program = boxed_nop(each, examples)
-                listener(each, program, is_backward)
-                return program
-
-            return compile_pass
+        def compile_pass(is_backward: bool, each: GraphModule, examples: Sequence[Any]) -> Program:
+            program: Program = boxed_nop(each, examples)
+            listener(each, program, is_backward)
+            return program
 
         compiled: Callable[..., Any] = aot_autograd(
-            fw_compiler=compiler(False),
-            bw_compiler=compiler(True),
+            fw_compiler=partial(compile_pass, False),
+            bw_compiler=partial(compile_pass, True),
             partition_fn=partition,
             keep_inference_input_mutations=True,
         )(module, inputs)

@@ -19,7 +19,7 @@ from torch.utils._pytree import tree_map_only
 
 from memplan.frontends.pytorch._tensors import has_tag, results, tensors
 from memplan.frontends.pytorch.training._eager import Eager, Listener, Partitioner, Role, interpreted
-from memplan.frontends.pytorch.training._joint import calls, copied, has_effect, outputs
+from memplan.frontends.pytorch.training._joint import calls, copied, has_effect, is_item, outputs
 from memplan.frontends.pytorch.training._kernels import (
     Footprint,
     Kernels,
@@ -28,7 +28,7 @@ from memplan.frontends.pytorch.training._kernels import (
     matrix_flops,
 )
 from memplan.frontends.pytorch.training._rehearsal import Program
-from memplan.frontends.pytorch.training._step import STORED, is_item
+from memplan.frontends.pytorch.training._step import STORED
 
 aten = torch.ops.aten
 prims = torch.ops.prims

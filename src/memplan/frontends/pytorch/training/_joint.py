@@ -1,8 +1,8 @@
 """AOTAutograd's joint graph of the forward and the backward pass, made safe to repeat parts of."""
 
 import operator
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Container, Iterable
+from typing import Any, NamedTuple
 
 import torch
 from torch._functorch.compile_utils import fx_graph_cse
@@ -23,6 +23,11 @@ IN_BACKWARD = "must_be_in_backward"
 _FROM_BACKWARD = "is_backward"
 
 
+class Passes(NamedTuple):
+    forward: GraphModule
+    backward: GraphModule
+
+
 def copied(module: GraphModule) -> GraphModule:
     """A module with its own graph, and the same constants."""
     graph = torch.fx.Graph()
@@ -40,6 +45,10 @@ def placeholders(module: GraphModule) -> list[Node]:
 
 def outputs(module: GraphModule) -> list[Any]:
     return list(module.graph.output_node().args[0])
+
+
+def is_item(node: Node) -> bool:
+    return node.target is operator.getitem
 
 
 def is_tangent(node: Node) -> bool:
@@ -64,14 +73,14 @@ def mutated_inputs(module: GraphModule) -> list[Node]:
     return list(dict.fromkeys(source for node in calls(module) for source in written_inputs(node)))
 
 
-def ancestors(nodes: Iterable[Node]) -> set[Node]:
-    """These nodes, and all that they are computed from."""
+def ancestors(nodes: Iterable[Any], through: Container[Node]) -> set[Node]:
+    """These nodes, and all that they are computed from. Only the inputs of ``through`` are followed."""
     found = set()
-    wanted = list(nodes)
+    wanted = [node for node in nodes if isinstance(node, Node)]
     while wanted:
         if (node := wanted.pop()) not in found:
             found.add(node)
-            wanted += node.all_input_nodes
+            wanted += node.all_input_nodes if node in through else ()
     return found
 
 
@@ -88,8 +97,7 @@ def forward_nodes(joint: GraphModule, forward_outputs: int) -> set[Node]:
         and node not in backward
         and node.meta.get(PASS) not in (IN_BACKWARD, _FROM_BACKWARD)
     ]
-    returned = [node for node in outputs(joint)[:forward_outputs] if isinstance(node, Node)]
-    return ancestors([*returned, *effects])
+    return ancestors([*outputs(joint)[:forward_outputs], *effects], set(calls(joint)))
 
 
 def check_supported(module: GraphModule) -> None:
@@ -109,7 +117,7 @@ def _unsupported(node: Node) -> str | None:
             return "gives a sparse tensor"
         if tensor.device.type not in ("cpu", "cuda"):
             return f"is on the device {tensor.device.type}, whose allocations cannot be profiled"
-    if node.op != "call_function" or node.target is operator.getitem:
+    if node.op != "call_function" or is_item(node):
         return None
     if schema_of(node) is None:
         return "is not a plain operator, so its memory is unknown"
@@ -137,7 +145,7 @@ def prepared(original: GraphModule) -> GraphModule:
 def _merge_equal_items(node: Node) -> None:
     """Leave one node for each result of an operator that has several."""
     first: dict[int, Node] = {}
-    for item in [user for user in node.users if user.target is operator.getitem]:
+    for item in list(filter(is_item, node.users)):
         if first.setdefault(item.args[1], item) is not item:
             item.replace_all_uses_with(first[item.args[1]])
             node.graph.erase_node(item)

@@ -77,21 +77,15 @@ class _Layout(NamedTuple):
 
 
 class Kernels:
-    """Measures each kernel once for each layout of its operands. Use it in a ``with`` statement.
+    """Measures each kernel once for each layout of its operands.
 
-    The kernels run in a thread of their own, which the compiler's fake tensors, autocast and any profiler of
-    the user's do not reach. Only PyTorch's older profiler can be confined to one thread.
+    The kernels run in a ``thread`` of their own, which the compiler's fake tensors, autocast and any profiler
+    of the user's do not reach. Only PyTorch's older profiler can be confined to one thread.
     """
 
-    def __init__(self) -> None:
-        self._thread = ThreadPoolExecutor(1)
+    def __init__(self, thread: ThreadPoolExecutor) -> None:
+        self._thread = thread
         self._known: dict[Hashable, Footprint] = {}
-
-    def __enter__(self) -> "Kernels":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._thread.shutdown()
 
     def footprint(self, kernel: Callable[..., Any], args: Any, kwargs: Any) -> Footprint:
         """The operands may be fake: only their layouts are used."""

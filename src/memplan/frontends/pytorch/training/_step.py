@@ -1,10 +1,9 @@
 """A training step as a graph for the planner, and the two passes that an order of that graph stands for."""
 
-import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import torch
 from torch._functorch.partitioners import _extract_fwd_bwd_modules
@@ -12,18 +11,22 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
 from memplan.frontends.pytorch._tensors import tensors
+from memplan.frontends.pytorch.training._eager import Eager
 from memplan.frontends.pytorch.training._joint import (
     IN_BACKWARD,
     IN_FORWARD,
     PASS,
+    Passes,
+    ancestors,
     calls,
     forward_nodes,
     has_effect,
+    is_item,
     is_tangent,
     outputs,
     placeholders,
 )
-from memplan.frontends.pytorch.training._kernels import Footprint, dense_bytes, matrix_flops
+from memplan.frontends.pytorch.training._kernels import dense_bytes, matrix_flops
 from memplan.graph import Graph, Operator, TensorType, Value
 
 # The costs of a step's operators are scaled to add up to about this.
@@ -40,36 +43,18 @@ _END = "the storing of the gradients"
 _IN_ORDER = ("effects",)
 
 
-class Passes(NamedTuple):
-    forward: GraphModule
-    backward: GraphModule
-
-
-class KernelModel(Protocol):
-    """What the planner needs to know of a compiler."""
-
-    def inlined(self, joint: GraphModule, forward: set[Node]) -> set[Node]:
-        """The nodes whose results are never stored: each reader works them out for itself."""
-
-    def footprint(self, node: Node) -> Footprint: ...
-
-
-def is_item(node: Node) -> bool:
-    return node.target is operator.getitem
-
-
 class Step:
     """The joint graph, in which a *kernel* is a node that stores its results, with the nodes inlined into it.
 
     A *stored* node is a kernel with one result, one result of a kernel with several, or a tangent.
     """
 
-    def __init__(self, joint: GraphModule, forward_outputs: int, model: KernelModel) -> None:
+    def __init__(self, joint: GraphModule, forward_outputs: int, compiler: Eager) -> None:
         self.joint = joint
         self.forward_outputs = forward_outputs
-        self._model = model
+        self._compiler = compiler
         self._forward = forward_nodes(joint, forward_outputs)
-        self.inlined = model.inlined(joint, self._forward) | set(joint.graph.find_nodes(op="get_attr"))
+        self.inlined = compiler.inlined(joint, self._forward) | set(joint.graph.find_nodes(op="get_attr"))
         self.kernels = {
             node.name: node for node in calls(joint) if node not in self.inlined and not is_item(node)
         }
@@ -78,16 +63,9 @@ class Step:
 
     def needs(self, nodes: Iterable[Any]) -> tuple[list[Node], list[Node]]:
         """The inlined nodes that give these nodes, and the other nodes that those read. Both are in order."""
-        found = set()
-        wanted = [node for node in nodes if isinstance(node, Node)]
-        while wanted:
-            if (node := wanted.pop()) not in found:
-                found.add(node)
-                wanted += node.all_input_nodes if node in self.inlined else ()
-        ordered = sorted(found, key=self._positions.__getitem__)
-        return [node for node in ordered if node in self.inlined], [
-            n for n in ordered if n not in self.inlined
-        ]
+        ordered = sorted(ancestors(nodes, self.inlined), key=self._positions.__getitem__)
+        inlined = [node for node in ordered if node in self.inlined]
+        return inlined, [node for node in ordered if node not in self.inlined]
 
     # What autograd and the caller allocate around the two passes
 
@@ -165,7 +143,7 @@ class Step:
 
     def _operator(self, kernel: Node) -> tuple[Operator, dict[str, int]]:
         """The kernel's operator, and the bytes of each result that is read."""
-        sizes, scratch = self._model.footprint(kernel)
+        sizes, scratch = self._compiler.footprint(kernel)
         if isinstance(kernel.meta.get("val"), list | tuple):
             made = {item.name: sizes[item.args[1]] for item in kernel.users}
         else:
