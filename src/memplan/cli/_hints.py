@@ -6,9 +6,8 @@ from itertools import islice
 
 import numpy as np
 
-from memplan.analysis import Ints, Validator, clique_bound
+from memplan.analysis import Validator, clique_bound
 from memplan.model import (
-    ABSENT,
     MAX_INT64,
     Columns,
     Plan,
@@ -31,7 +30,7 @@ def hints_on_faults(problem: Problem, plan: Plan) -> Iterator[str]:
     columns = columns_of(problem)
     pools, offsets = plan_columns(problem, plan)
     overlaps = list(islice(Validator(problem).overlaps(pools, offsets), _MOST_OVERLAPS))
-    roots = _alias_roots(columns)
+    roots, _ = columns.alias_roots
     siblings = [pair for pair in overlaps if roots[pair[0]] == roots[pair[1]]]
     for pair in siblings[:1]:
         earlier, later = (columns.names[each] for each in _by_start(columns, pair))
@@ -94,15 +93,6 @@ def _with_inclusive_ends(problem: Problem, plan: Plan) -> Problem | None:
     longer = columns.has_lifetime & ~handed_on & (columns.ends < MAX_INT64)
     inclusive = problem_from_columns(replace(columns, ends=columns.ends + longer), problem.pools)
     return None if any(Validator(inclusive).overlaps(pools, offsets)) else inclusive
-
-
-def _alias_roots(columns: Columns) -> Ints:
-    """For each buffer, the one at the end of its chain of aliases."""
-    is_alias = columns.alias_targets != ABSENT
-    roots = np.where(is_alias, columns.alias_targets, np.arange(len(is_alias)))
-    while is_alias[roots].any():
-        roots = roots[roots]
-    return roots
 
 
 def _by_start(columns: Columns, pair: _Pair) -> list[int]:

@@ -40,9 +40,10 @@ _NEEDS_POOLS = "it is a plan for several pools; give the --pool flags that it wa
 class Job:
     """A problem file with the command's flags. The file is read when it is first needed.
 
-    It may be a compiler's dump. If it is a model, ``saved`` is the plan that was last read for it.
+    It may be a compiler's ``dump``. If it is a ``model``, ``saved`` is the plan that was last read for it.
     """
 
+    model: Model | None = None
     saved: SavedPlan | None = None
 
     def __init__(self, path: Path, keywords: ModelKeywords) -> None:
@@ -131,11 +132,6 @@ class Job:
         formats.write_solved(path, self.problem, result)
         return frontends.with_header(path)
 
-    @property
-    def holds_plan(self) -> bool:
-        """Whether the file is a model with a plan of its own."""
-        return False
-
     def view(self, result: Result | SpillResult) -> PlanView:
         """What a picture shows of the latest solve."""
         return self.own_view(frontends.result_view(self.problem, result))
@@ -143,10 +139,6 @@ class Job:
     def own_view(self, view: PlanView) -> PlanView:
         """Add what is special to this kind of file to a picture of a plan for it."""
         return frontends.beside_dump(self.dump, view) if self.dump else view
-
-    def view_before(self, after: PlanView) -> PlanView | None:
-        """The plan that ``after`` replaces, unless that is the file's own."""
-        return frontends.view_without_moves(after)
 
 
 class _ProgramJob(Job):
@@ -181,21 +173,21 @@ class _ModelJob(Job):
     _planned: PlannedModel  # after a solve
 
     @cached_property
-    def _model(self) -> Model:
+    def model(self) -> Model:  # type: ignore[override]
         return self._opened(frontends.open_model(self.path, self.options))
 
     @cached_property
     def problem(self) -> Problem:
-        return self._model.problem()
+        return self.model.problem()
 
     def solve(self, warm_start: Path | None = None) -> Result | SpillResult:
         self._planned = cast("PlannedModel", self._plan_model(warm_start))
-        self._model = self._opened(self._planned._model)
+        self.model = self._opened(self._planned._model)
         self.problem = self._planned.problem
         return self._planned.result
 
     def read_plan(self, path: Path) -> Plan:
-        model = self._model
+        model = self.model
         with formats.naming(path):
             self.saved = model.saved_plan(path)
             self.problem = self.saved.problem()
@@ -211,7 +203,7 @@ class _ModelJob(Job):
             return None
         if len(self.options.pools) < 2:
             raise InputError(f"{path}: {_NEEDS_POOLS}")
-        model = self._model
+        model = self.model
         with formats.naming(path):
             self.problem = model.spill_problem(path, spilled[0])
         return spilled
@@ -234,10 +226,6 @@ class _ModelJob(Job):
         with formats.naming(path):
             return self._planned._write(path, {})
 
-    @property
-    def holds_plan(self) -> bool:
-        return self._model.holds_plan
-
     def view(self, result: Result | SpillResult) -> PlanView:
         return frontends.model_view(self._planned)
 
@@ -245,9 +233,6 @@ class _ModelJob(Job):
         lines = [*view.lines, scope_line(self.problem)]
         view = replace(view, lines=lines, flags=self.options.sizing_flags)
         return self.saved.own_view(view) if self.saved else view
-
-    def view_before(self, after: PlanView) -> PlanView | None:
-        return self._model.view_before(after) or super().view_before(after)
 
     @staticmethod
     def _opened(model: Model) -> Model:

@@ -111,7 +111,7 @@ def plot(
         save_figure(pictures.progress(cast(Result, _solved(job))), output)
     else:
         asks_for_a_solve = any(job.options.given()) or keywords["method"] != "auto"
-        if not plan and not asks_for_a_solve and job.holds_plan:
+        if not plan and not asks_for_a_solve and job.model and job.model.holds_plan:
             plan = file
             show(f"Drawing the plan that {plain(str(file))} holds")
         views = _views(job, plan, beside, with_own=bool(dump or job.dump) and not ignore_offsets)
@@ -141,7 +141,7 @@ def _views(job: Job, saved: Path | None, beside: str | None, with_own: bool) -> 
         views.append(_view_beside(job, beside, asked))
     if views:
         views.append(asked)
-    elif saved != job.path and (before := job.view_before(asked)):
+    elif saved != job.path and (before := frontends.view_before(job.model, asked)):
         views = frontends.paired(before, asked)
     else:
         views = [replace(asked, title=job.problem.name)]

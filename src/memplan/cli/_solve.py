@@ -20,7 +20,6 @@ from memplan.frontends import (
     Report,
     against,
     first_fit_objective,
-    json_gap,
     pin_lines,
     pinned_count,
     plan_lines,
@@ -134,7 +133,7 @@ def _print_json(job: Job, result: Result | SpillResult, report: Report, saved: P
     problem = job.problem
     traffic = report.traffic
     more = {
-        "gap": json_gap(result.objective, result.lower_bound),
+        "gap": result.gap,
         "seconds": result.seconds,
         "interrupted": result.interrupted,
         "first_fit": traffic.first_fit if traffic else first_fit_objective(problem, result),

@@ -9,6 +9,7 @@ from ._before_after import model_view as model_view
 from ._before_after import paired as paired
 from ._before_after import program_view as program_view
 from ._before_after import recomputation_views as recomputation_views
+from ._before_after import view_before as view_before
 from ._before_after import view_without_moves as view_without_moves
 from ._before_after import views_of as views_of
 from ._embedded import with_header as with_header
@@ -47,7 +48,6 @@ from ._summary import audit_lines as audit_lines
 from ._summary import best_line as best_line
 from ._summary import evidence_line as evidence_line
 from ._summary import holder_lines as holder_lines
-from ._summary import json_gap as json_gap
 from ._summary import pin_lines as pin_lines
 from ._summary import pinned_count as pinned_count
 from ._summary import plan_lines as plan_lines

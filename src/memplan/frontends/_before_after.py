@@ -7,6 +7,7 @@ from dataclasses import replace
 from memplan.formats import Dump
 from memplan.frontends._baselines import first_fit_plan, unmoved_traffic
 from memplan.frontends._planned import PlannedModel
+from memplan.frontends._protocol import Model
 from memplan.frontends._scoring import Score
 from memplan.frontends._view import AFTER, BEFORE, PlanView, Repeat, baseline_view, result_view
 from memplan.frontends.executorch import PlannedProgram, program_lines
@@ -25,7 +26,7 @@ def views_of(found: object) -> list[PlanView]:
     """The plan that was there before, if there is one, and then the result's own."""
     if isinstance(found, PlannedModel):
         after = model_view(found)
-        return paired(found._model.view_before(after) or view_without_moves(after), after)
+        return paired(view_before(found._model, after), after)
     if isinstance(found, GraphResult):
         after = _graph_view(found)
         return paired(view_without_moves(after), after)
@@ -39,6 +40,11 @@ def views_of(found: object) -> list[PlanView]:
         f"a {type(found).__name__} cannot be drawn alone: give a problem before its plan or result, "
         "and a graph before its result for `max_peak`"
     )
+
+
+def view_before(model: Model | None, after: PlanView) -> PlanView | None:
+    """The plan that ``after`` replaces: a model's baseline, or for a plan that spills, one with no moves."""
+    return (model and model.view_before(after)) or view_without_moves(after)
 
 
 def paired(before: PlanView | None, after: PlanView) -> list[PlanView]:

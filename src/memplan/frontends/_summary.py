@@ -1,6 +1,5 @@
 """The lines and figures that ``solve``, ``check`` and the maps share."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -139,11 +138,3 @@ def holder_lines(holders: Sequence["Holder"]) -> Iterator[Line]:
     peak = sum(holder.bytes for holder in holders)
     width = len(f"{peak:,}")
     return labelled("held by", (f"{size:>{width},} {size / peak:4.0%}  {source}" for size, source in rows))
-
-
-def json_gap(objective: int | None, lower_bound: int | None) -> float | None:
-    """JSON has no infinity, so a gap to a bound of 0 is null."""
-    if objective is None or lower_bound is None:
-        return None
-    gap = relative_gap(objective, lower_bound)
-    return None if math.isinf(gap) else gap

@@ -10,9 +10,10 @@ from __future__ import annotations
 import heapq
 import itertools
 import math
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, cast
 from weakref import WeakValueDictionary
 
@@ -402,10 +403,7 @@ def _floor_quotient(a: Length, b: Length) -> Length:
         whole = _polynomial((monomial, times // b) for monomial, times in _terms(a).items() if not times % b)
         return whole + call(_floored, a - whole * b, b)
     # Intervals cannot see that a factor above and below the line is the same number.
-    monomials = [Counter(monomial) for monomial in (*_terms(a), *_terms(b))]
-    shared = monomials[0]
-    for monomial in monomials:
-        shared = shared & monomial
+    shared = reduce(operator.and_, map(Counter, (*_terms(a), *_terms(b))))
     factor = _polynomial([(_monomial(shared.elements()), 1)])
     return call(_floored, _exact_quotient(a, factor), _exact_quotient(b, factor))
 
