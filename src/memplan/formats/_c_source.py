@@ -1,12 +1,13 @@
 """Writing a plan as a C header and, with parameters, a source file beside it."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from memplan.analysis import Occupancy, occupancy
 from memplan.formats._files import COptions, write_sources
 from memplan.model import (
     InputError,
@@ -15,8 +16,10 @@ from memplan.model import (
     Pool,
     PoolKind,
     Problem,
+    SpillPlan,
     constant_images,
     distinct,
+    fast_pool,
     listed,
     pool_regions,
 )
@@ -27,26 +30,24 @@ _LONGEST_IDENTIFIER = 200
 _WORDS = re.compile(r"[A-Za-z0-9]+(_[A-Za-z0-9]+)*")
 
 
-def write_plan(
-    path: Path,
-    problem: Problem,
-    plan: Plan,
-    options: COptions,
-    more: Callable[[str], Iterable[str]] = lambda prefix: (),
-) -> None:
-    """Write the header for a valid ``plan``; for a ``.c`` path, parameters or sections, the source too.
-
-    Given the prefix, ``more`` makes lines that end the header.
-    """
+def write_plan(path: Path, problem: Problem, plan: Plan | SpillPlan, options: COptions) -> None:
+    """Write the header for a valid ``plan``; for a ``.c`` path, parameters or sections, the source too."""
     parameters = tuple(options.get("parameters", ()))
     sections = options.get("sections") or {}
     prefix = options.get("prefix")
     prefix = default_prefix(path.stem) if prefix is None else checked_prefix(prefix)
+    tables: Iterable[str] = ()
+    if isinstance(plan, SpillPlan):
+        # Each home and each residence gets the macros of a buffer.
+        replayed = occupancy(problem, plan)
+        tables = _spill_tables(problem, replayed, prefix)
+        problem = replayed.problem
+        plan = replayed.plan
     code = _CCode(problem, plan, parameters, prefix)
     names_source = path.suffix.lower() == ".c"
     header = path.with_suffix(".h") if names_source else path
     with_source = bool(names_source or parameters or sections)
-    files = {header: code.header(with_source, more(prefix))}
+    files = {header: code.header(with_source, tables)}
     if with_source:
         files[path if names_source else path.with_suffix(".c")] = code.source(header.name, sections)
     write_sources(path, files)
@@ -69,7 +70,7 @@ class _CCode:
         self._arrays = {name: f"{prefix}_pool_{word.lower()}" for name, word in pools.items()}
         self._buffers = {name: f"{macro}_BUFFER_{word}" for name, word in identifiers(self._sizes).items()}
 
-    def header(self, with_source: bool, more: Iterable[str]) -> Iterator[str]:
+    def header(self, with_source: bool, tables: Iterable[str]) -> Iterator[str]:
         guard = f"{self._macro}_MEMPLAN_H"
         yield from (f"#ifndef {guard}", f"#define {guard}", "")
         yield from self._conditions()
@@ -82,7 +83,7 @@ class _CCode:
             yield from self._buffer_macros(name, ids.get(name), with_source)
         if with_source:
             yield from self._declarations()
-        yield from (*more, "", "#endif")
+        yield from (*tables, "", "#endif")
 
     def source(self, header_name: str, sections: Mapping[str, str]) -> Iterator[str]:
         self._check_sections(sections)
@@ -185,6 +186,53 @@ class _CCode:
         for pool in self._problem.pools:
             if pool.name in sections and kinds.setdefault(sections[pool.name], pool.kind) != pool.kind:
                 raise InputError(f"section {sections[pool.name]!r} cannot hold both constants and workspace")
+
+
+def _spill_tables(problem: Problem, replayed: Occupancy, prefix: str) -> Iterator[str]:
+    """The lines that end the header. Buffers are numbered in the problem's order."""
+    fast = fast_pool(problem).name
+    numbers = {buffer.name: number for number, buffer in enumerate(problem.buffers)}
+    pools = {pool.name: number for number, pool in enumerate(problem.pools)}
+    homes = {buffer.name: place for buffer, _, _, place in replayed.pieces if place.pool != fast}
+    yield from ("", "#include <stddef.h>", "#include <stdint.h>", "")
+    yield f"#define {prefix.upper()}_FAST_POOL {pools[fast]}"
+    yield from _table(
+        prefix,
+        "residence",
+        "During the steps [start, end) a buffer is in the fast pool. At other steps it is at home.",
+        "size_t buffer; int64_t start, end; size_t offset;",
+        [
+            (buffer.name, [numbers[buffer.name], start, end, place.offset])
+            for buffer, start, end, place in replayed.pieces
+            if place.pool == fast
+        ],
+    )
+    yield from _table(
+        prefix,
+        "transfer",
+        "Just before their step, and in this order, copy from home (a load) or to it (a store).",
+        "int64_t step; int is_load; size_t buffer, size, fast_offset; int home_pool; size_t home_offset;",
+        [
+            (name, [step, int(kind == "load"), numbers[name], size, offset, pools[home.pool], home.offset])
+            for step, kind, name, size, offset in replayed.transfers
+            if size and (home := homes[name])
+        ],
+    )
+
+
+def _table(
+    prefix: str, noun: str, meaning: str, fields: str, rows: list[tuple[str, list[int]]]
+) -> Iterator[str]:
+    yield from ("", f"/* {meaning} */", f"struct {prefix}_{noun} {{ {fields} }};")
+    yield f"#define {prefix.upper()}_{noun.upper()}S {len(rows)}"
+    # A function, since a table that a file leaves unused would draw a warning. C has no empty arrays.
+    yield f"static inline const struct {prefix}_{noun} *{prefix}_{noun}s(void) {{"
+    if rows:
+        yield f"    static const struct {prefix}_{noun} table[] = {{"
+        for name, row in rows:
+            yield f"        {{{', '.join(map(str, row))}}}, {comment(name)}"
+        yield "    };"
+    yield from (f"    return {'table' if rows else 'NULL'};", "}")
 
 
 # Users' names as identifiers, comments and strings that cannot turn into code

@@ -6,19 +6,8 @@ from pathlib import Path
 from typing import Any, Protocol, Unpack
 
 from memplan.analysis import objective, validate
-from memplan.formats._files import COptions, FilePath, naming
-from memplan.model import (
-    Claims,
-    InputError,
-    Origin,
-    Plan,
-    Problem,
-    Result,
-    SpillPlan,
-    SpillResult,
-    Status,
-    collector_paused,
-)
+from memplan.formats._files import COptions, FilePath, keeps_results, naming
+from memplan.model import InputError, Plan, Problem, Result, SpillPlan, SpillResult, Status, collector_paused
 
 READ_SUFFIXES = (".csv", ".tsv", ".json")
 PROBLEM_SUFFIXES = (".csv", ".json")
@@ -46,22 +35,6 @@ def read_plan(path: FilePath, problem: Problem) -> Plan:
     """The plan for ``problem`` in a CSV or JSON file. It may be wrong; :func:`memplan.validate` judges it."""
     with _handling(path, READ_SUFFIXES, "read a plan from"):
         return _format_of(path).read_plan(Path(path), problem)
-
-
-def read_claims(path: FilePath) -> Claims:
-    """What a plan's file says of its status and bound, if its format can say anything."""
-    from memplan.formats import _json
-
-    with naming(path):
-        return _json.claims_of(_json.load_plan(Path(path))) if keeps_results(path) else Claims()
-
-
-def read_origin(path: FilePath) -> Origin:
-    """What a plan's file records of the schedule that it is for, if its format can record anything."""
-    from memplan.formats import _json
-
-    with naming(path):
-        return _json.read_origin(Path(path)) if keeps_results(path) else Origin()
 
 
 def write(
@@ -108,14 +81,9 @@ def write_solved(path: FilePath, problem: Problem, result: Result[Any], **option
             raise InputError("the result has no plan to write; only JSON can record that")
         if result.plan is None or path.suffix.lower() not in _C_SUFFIXES:
             return _format_of(path).write_result(path, problem, result)
-        from memplan.formats import _c_source, _spill
+        from memplan.formats import _c_source
 
-        write_c = _spill.write_c if spills else _c_source.write_plan
-        return write_c(path, problem, result.plan, options)
-
-
-def keeps_results(path: FilePath) -> bool:
-    return Path(path).suffix.lower() == ".json"
+        return _c_source.write_plan(path, problem, result.plan, options)
 
 
 def check_plan_suffix(path: FilePath) -> None:

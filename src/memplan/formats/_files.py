@@ -50,6 +50,10 @@ def naming(path: FilePath) -> Iterator[None]:
         raise
 
 
+def keeps_results(path: FilePath) -> bool:
+    return Path(path).suffix.lower() == ".json"
+
+
 def read_bytes(path: FilePath, limit: int = MAX_FILE_BYTES) -> bytes:
     path = Path(path)
     try:

@@ -13,10 +13,11 @@ from typing import Annotated, Any, BinaryIO, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from memplan.formats._files import atomic_output
+from memplan.formats._files import FilePath, atomic_output, keeps_results, naming
 from memplan.formats._json_text import VERSION, check_nesting, convert, converted, dump, encode, load
 from memplan.model import (
     DEFAULT_POOLS,
+    MAX_INT64,
     NO_ORIGIN,
     Certificate,
     Claims,
@@ -24,17 +25,21 @@ from memplan.model import (
     Fields,
     InputError,
     Kind,
+    Objective,
     Origin,
     Peak,
+    Placement,
     Plan,
     Pool,
     PoolKind,
     Problem,
+    Residence,
     Result,
     Shortfall,
     SpillPlan,
     SpillResult,
     Status,
+    Transfer,
     columns_of,
     fields_from,
     plan_columns,
@@ -42,6 +47,7 @@ from memplan.model import (
     pool_sizes,
     problem_from_fields,
     sole_pool,
+    whole,
     with_origin,
 )
 
@@ -259,8 +265,8 @@ def _records(fields: Fields) -> Iterator[BufferRecord]:
 
 
 def read_plan(path: Path, problem: Problem) -> Plan:
-    file = load_plan(path)
-    if not claims_of(file).has_plan:
+    file = _load_plan(path)
+    if not _claims_of(file).has_plan:
         raise InputError(f"it holds no plan: its status is {file.status}")
     if file.residences is not None:
         raise InputError("it holds a plan that spills, but one with a single place for each buffer is needed")
@@ -269,18 +275,68 @@ def read_plan(path: Path, problem: Problem) -> Plan:
     return plan_from_fields(list(file.placements), pools, offsets, file.pool_sizes)
 
 
-def read_origin(path: Path) -> Origin:
-    return converted(load_plan(path).meta, Origin, "its 'meta' is malformed")
+def read_spill_plan(path: FilePath, problem: Problem) -> tuple[SpillPlan | None, Claims] | None:
+    """The plan in a file, if it holds one, and the file's claims. None if the file is not about spilling."""
+    if not keeps_results(path):
+        return None
+    with naming(path):
+        file = _load_plan(Path(path))
+        if file.residences is None:
+            return None
+        claims = _claims_of(file)
+        # Files of format 2 do not say which objective their certificate bounds.
+        if claims.certificate and claims.certificate.objective is Objective.PLACEMENT:
+            bounded = Objective.of_spilling(file.staged)
+            claims = replace(claims, certificate=replace(claims.certificate, objective=bounded))
+        if not claims.has_plan:
+            return None, claims
+        residences = {
+            name: tuple(_residence(name, r) for r in rows) for name, rows in file.residences.items()
+        }
+        homes = {
+            name: Placement(place.pool or _only_slow_pool(problem, name), place.offset)
+            for name, place in file.placements.items()
+        }
+        transfers = tuple(Transfer(t.step, t.kind, t.buffer, t.size, t.offset) for t in file.transfers or ())
+        listed = None if file.transfers is None else transfers
+        return SpillPlan(residences, homes, listed, file.staged, file.pool_sizes), claims
 
 
-def load_plan(path: Path) -> PlanFile:
+def _residence(name: str, record: ResidenceRecord) -> Residence:
+    what = f"buffer {name!r}: a residence's"
+    return Residence(
+        *(whole(getattr(record, key), f"{what} {key}", -MAX_INT64, MAX_INT64) for key in Residence._fields)
+    )
+
+
+def _only_slow_pool(problem: Problem, name: str) -> str:
+    slow = [pool.name for pool in problem.pools if pool.capacity is None]
+    if len(slow) != 1:
+        raise InputError(f"buffer {name!r}: its placement must name a pool")
+    return slow[0]
+
+
+def read_claims(path: FilePath) -> Claims:
+    """What a plan's file says of its status and bound, if its format can say anything."""
+    with naming(path):
+        return _claims_of(_load_plan(Path(path))) if keeps_results(path) else Claims()
+
+
+def read_origin(path: FilePath) -> Origin:
+    """What a plan's file records of the schedule that it is for, if its format can record anything."""
+    with naming(path):
+        meta = _load_plan(Path(path)).meta if keeps_results(path) else {}
+        return converted(meta, Origin, "its 'meta' is malformed")
+
+
+def _load_plan(path: Path) -> PlanFile:
     document = load(path, "placements", dict[str, PlacementRecord])
     if "buffers" in document and "placements" not in document:
         raise InputError("it holds a problem, but a plan is needed here")
     return convert(document, PlanFile)
 
 
-def claims_of(file: PlanFile) -> Claims:
+def _claims_of(file: PlanFile) -> Claims:
     claims_no_plan = file.status in (Status.INFEASIBLE, Status.UNKNOWN)
     has_plan = bool(file.placements or file.residences) or not claims_no_plan
     certificate = file.certificate
