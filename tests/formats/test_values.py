@@ -3,7 +3,9 @@
 import copy
 import pickle
 from dataclasses import FrozenInstanceError, replace
+from itertools import count
 
+import numpy as np
 import pytest
 
 import memplan
@@ -48,6 +50,16 @@ def test_pool_sizes_come_from_the_placements():
     problem = Problem(BUFFERS, [Pool("x"), Pool("y"), Pool("z")])
     plan = Plan({"b": ("x", 2), "a": ("z", 0)}, {"x": 1})
     assert pool_sizes(problem, plan) == {"x": 10, "y": 0, "z": 4}
+
+
+@pytest.mark.parametrize("offsets", [[0, 4, 12], range(3), np.array([0, 4, 12])])
+def test_more_offsets_than_buffers_are_refused(offsets):
+    with pytest.raises(InputError, match="3 offsets for only 2 buffers"):
+        Plan.from_offsets(Problem(BUFFERS), offsets)
+
+
+def test_an_iterator_of_offsets_is_read_only_as_far_as_there_are_buffers():
+    assert Plan.from_offsets(Problem(BUFFERS), count(0, 4)) == Plan.from_offsets(Problem(BUFFERS), [0, 4])
 
 
 def test_a_dump_splits_only_if_it_says_where_every_buffer_is():

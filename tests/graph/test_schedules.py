@@ -183,7 +183,7 @@ def test_a_plan_in_reserve_is_kept_only_if_nothing_as_small_is_found():
     start = Start(first_schedule(graph, Rules()), solve_graph(graph).result.plan, "the runtime's")
 
     def wasteful(problem):
-        return Plan.from_offsets(problem, range(0, 1024, 64))
+        return Plan.from_offsets(problem, range(0, 64 * len(problem.buffers), 64))
 
     assert plan_graph(graph, Rules(in_place=True), Solving.begin(), starts=[start]).result.objective == 80
     with pytest.warns(memplan.MemplanWarning, match="as small as the runtime's"):

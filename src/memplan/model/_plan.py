@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,6 +15,7 @@ from memplan.model._checks import MAX_ALIGNMENT, MAX_INT64, label, whole
 from memplan.model._columns import ABSENT, Ints
 from memplan.model._errors import InputError, require
 from memplan.model._problem import Problem, candidates_at, columns_of, without_pins
+from memplan.model._text import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -85,10 +86,15 @@ class Plan:
     ) -> Plan:
         """The plan with these offsets, given by name or in the problem's order; pool sizes are worked out.
 
-        A buffer that ``pools`` leaves out goes to its first candidate.
+        A list with more offsets than there are buffers is an :class:`InputError`. An iterator, such as a
+        running sum, is read only as far as there are buffers. A buffer that ``pools`` leaves out goes to its
+        first candidate.
         """
         columns = columns_of(problem)
         if not isinstance(offsets, Mapping):
+            if isinstance(offsets, Sized) and len(offsets) > len(columns.names):
+                buffers = counted(len(columns.names), "buffer")
+                raise InputError(f"the list has {counted(len(offsets), 'offset')} for only {buffers}")
             offsets = dict(zip(columns.names, offsets, strict=False))
         placements = {}
         for name, offset in offsets.items():
