@@ -16,6 +16,7 @@ from memplan.graph._nodes import Operator, Subgraph, Value
 from memplan.graph._planning import GraphResult, plan_graph
 from memplan.graph._problems import (
     first_schedule,
+    lightest_everywhere,
     peak_load,
     schedule_of_plan,
     schedule_problem,
@@ -41,9 +42,4 @@ from memplan.graph.tiling._model import (
     Tiling,
     TilingSpec,
 )
-from memplan.graph.tiling._search import (
-    TilingSearch,
-    lightest_everywhere,
-    tiled_steps,
-    with_assumed_sharing,
-)
+from memplan.graph.tiling._search import TilingSearch, tiled_steps, with_assumed_sharing

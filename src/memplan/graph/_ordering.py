@@ -49,16 +49,17 @@ def nearest_to_given(position: int, step: int, load: int) -> int:
 
 
 class Loads:
-    """The load of one scope: at its ``entry``, and ``along`` the steps in the order of ``ranges``.
+    """The load of one scope: at its ``entry``, and ``along`` the steps in this ``order``.
 
     ``inner`` has the peak of each subgraph that it calls. Takes time linear in the steps.
     """
 
-    def __init__(self, offers: Offers, ranges: LiveRanges, inner: Mapping[Scope, int]) -> None:
-        self.offers, self.ranges = offers, ranges
+    def __init__(self, offers: Offers, order: Sequence[int], inner: Mapping[Scope, int]) -> None:
+        self.offers = offers
         scope = offers.scope
+        self.ranges = ranges = LiveRanges(scope, order)
         sizes = offers.piece_sizes
-        end = len(ranges.order)
+        end = len(order)
         self.first, self.last = [end] * len(sizes), [ENTRY] * len(sizes)
         for name, pieces in offers.pieces.items():
             for piece in pieces:
@@ -73,7 +74,7 @@ class Loads:
         self.entry = self.made[ENTRY]
         self.before = list(accumulate(self.made[at] - freed[at] for at in range(ENTRY, end)))
         self.passing, self.along = [], []
-        for position, index in enumerate(ranges.order):
+        for position, index in enumerate(order):
             step = scope.steps[index]
             scratch = sum(map(offers.table.rounded, step.operator.scratch))
             self.passing.append(scratch + max((inner[callee] for callee in step.calls), default=0))
@@ -101,12 +102,12 @@ class Loads:
         return {piece for name in names for piece in self.offers.pieces.get(name, ())}
 
 
-def loads_of(offers: Mapping[Scope, Offers], ranges: Mapping[Scope, LiveRanges]) -> dict[Scope, Loads]:
+def loads_of(offers: Mapping[Scope, Offers], order: Order) -> dict[Scope, Loads]:
     """The loads of every scope. ``offers`` has each scope after those that it calls."""
     loads: dict[Scope, Loads] = {}
     peaks: dict[Scope, int] = {}
     for scope, each in offers.items():
-        loads[scope] = Loads(each, ranges[scope], peaks)
+        loads[scope] = Loads(each, order[scope], peaks)
         peaks[scope] = loads[scope].peak
     return loads
 
@@ -157,7 +158,7 @@ class OrderSearch:
         order: dict[Scope, list[int]] = {}
         peaks: dict[Scope, int] = {}
         for scope, offers in self._offers.items():
-            loads = Loads(offers, LiveRanges(scope, range(len(scope.steps))), peaks)
+            loads = Loads(offers, range(len(scope.steps)), peaks)
             share = moves // len(self._offers)
             order[scope], peaks[scope], bound = self._search(loads, share, tie_break, everywhere)
             # The loads counted the peaks that were found for the subgraphs, which may not be their least.
@@ -181,7 +182,7 @@ class OrderSearch:
         per_scope = []
         count = 1
         for scope, offers in self._offers.items():
-            loads = Loads(offers, LiveRanges(scope, range(len(scope.steps))), self._bounds)
+            loads = Loads(offers, range(len(scope.steps)), self._bounds)
             per_segment = []
             for steps in scope.segments:
                 if len(steps) > _LONGEST_TO_LIST:

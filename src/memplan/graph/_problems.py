@@ -100,6 +100,12 @@ def step_loads(graph: Graph, rules: Rules) -> list[int]:
     return space.loads(space.given_order)[space.main].along
 
 
+def lightest_everywhere(graph: Graph, rules: Rules) -> Graph:
+    """The graph in an order with a low peak in each of its parts, as tiling may remove the highest."""
+    space = ScheduleSpace(graph, replace(rules, reorder=True))
+    return graph.with_order(names_of(graph, space.quick_order(everywhere=True)))
+
+
 def is_placed(offer: Offer, plan: Plan) -> bool:
     """Whether ``plan`` has the pair in one pool, at the distance at which it shares."""
     ours, theirs = plan.placements.get(offer.pair.output), plan.placements.get(offer.pair.input)
@@ -141,16 +147,16 @@ class ScheduleSpace:
         self.counts_traffic = any(pool.access_cost for pool in self.pools)
         self._latest: tuple[Order, dict[Scope, Loads]] | None = None
 
-    def quick_order(self) -> Order:
+    def quick_order(self, *, everywhere: bool = False) -> Order:
         if not self.can_reorder:
             return self.given_order
-        return OrderSearch(self.offers).best(_QUICK_MOVES, most_moves=4 * _QUICK_MOVES).order
+        search = OrderSearch(self.offers)
+        return search.best(_QUICK_MOVES, everywhere=everywhere, most_moves=4 * _QUICK_MOVES).order
 
     def loads(self, order: Order) -> dict[Scope, Loads]:
         """The loads of every scope. Those of the latest order are kept, as callers often ask again."""
         if self._latest is None or self._latest[0] is not order:
-            ranges = {scope: LiveRanges(scope, steps) for scope, steps in order.items()}
-            self._latest = order, loads_of(self.offers, ranges)
+            self._latest = order, loads_of(self.offers, order)
         return self._latest[1]
 
     def schedule(self, order: Order, wanted: Container[Pair], widest: float = math.inf) -> Schedule:

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from memplan.analysis import Ints
 from memplan.graph.tiling._model import FORBIDDEN, Action, Network, Stage, Tiling
-from memplan.graph.tiling._strips import Band, Ends, Ints, Role, Template
+from memplan.graph.tiling._strips import Band, Ends, Role, Template
 
 MAX_STRIPS = 64
 

@@ -16,10 +16,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice, product
 
-from memplan.graph._graph import Graph, names_of
-from memplan.graph._ordering import OrderSearch
-from memplan.graph._problems import ScheduleSpace
-from memplan.graph._schedule import Rules
+from memplan.graph._graph import Graph
 from memplan.graph.tiling._costs import StageCosts
 from memplan.graph.tiling._model import Action, Border, Layer, Network, Stage, TileStep, Tiling
 from memplan.graph.tiling._strips import Template
@@ -27,7 +24,6 @@ from memplan.solver import Budget
 
 MAX_STAGE_OPERATORS = 32
 _QUICK_STAGE_OPERATORS = 6
-_ORDER_MOVES = 30_000
 
 # To be worth more overhead, a tiling must take at most this share of another's extra work.
 _LESS_WORK = 0.9
@@ -44,9 +40,9 @@ class TilingSearch:
     """Tilings of a network whose operators, untiled, have these ``loads`` of live bytes.
 
     No tiling has a peak below ``floor``, which the inputs, the outputs or an operator that cannot be split
-    sets. ``work`` counts what has been done, and ``cut_short`` says whether ``budget`` ran out. What one call
-    learns of a stage serves the later ones. The search also ends once nothing can gain more than the share
-    ``tolerance``. If it is ``quick``, it tries only short stages, each in one way for each axis.
+    sets. ``cut_short`` says whether ``budget`` ran out. What one call learns of a stage serves the later
+    ones. The search also ends once nothing can gain more than the share ``tolerance``. If it is ``quick``, it
+    tries only short stages, each in one way for each axis.
     """
 
     def __init__(
@@ -69,8 +65,7 @@ class TilingSearch:
         self.cut_short = False
         self._ways: dict[tuple[int, int], list[Stage]] = {}
         self._costs: dict[Stage, StageCosts] = {}
-        self.work = 0
-        self._work_charged = 0
+        self._unpaid_work = 0
 
     def smallest(self, most_work: float, highest_peak: float = math.inf) -> list[Tiling]:
         """Tilings within both limits that gain something, the smallest first.
@@ -114,8 +109,8 @@ class TilingSearch:
         return self._under(ceiling, most_work, self.untiled.peak) if ceiling >= self.floor else []
 
     def _exhausted(self) -> bool:
-        self._budget.spend((self.work - self._work_charged) / _WORK_PER_UNIT)
-        self._work_charged = self.work
+        self._budget.spend(self._unpaid_work / _WORK_PER_UNIT)
+        self._unpaid_work = 0
         self.cut_short |= self._budget.expired()
         return self.cut_short
 
@@ -137,7 +132,7 @@ class TilingSearch:
     def _costs_of(self, stage: Stage) -> StageCosts:
         if stage not in self._costs:
             self._costs[stage] = StageCosts(self.network, stage)
-            self.work += _TEMPLATE_WORK * (stage.stop - stage.start)
+            self._unpaid_work += _TEMPLATE_WORK * (stage.stop - stage.start)
         return self._costs[stage]
 
     def _under(self, ceiling: int, most_work: float, most_overhead: int) -> list[Tiling]:
@@ -183,10 +178,10 @@ class TilingSearch:
             if not self._is_worth_trying(stage, ceiling, most_overhead) or self._exhausted():
                 continue
             costs = self._costs_of(stage)
-            self.work -= costs.strips_fitted
+            self._unpaid_work -= costs.strips_fitted
             if tiling := costs.fit(ceiling, most_overhead):
                 fitted.append(tiling)
-            self.work += costs.strips_fitted
+            self._unpaid_work += costs.strips_fitted
         return _undominated(fitted)
 
     def _is_worth_trying(self, stage: Stage, ceiling: int, most_overhead: int) -> bool:
@@ -277,13 +272,6 @@ def _choices_to_keep(layers: Sequence[Layer], sizes: Mapping[str, int]) -> list[
         if sizes[value] < sizes[layer.output]
     )
     return list(dict.fromkeys([frozenset(), narrow, made]))
-
-
-def lightest_everywhere(graph: Graph, rules: Rules) -> Graph:
-    """The graph in an order with a low peak in each of its parts, as tiling may remove the highest."""
-    search = OrderSearch(ScheduleSpace(graph, rules).offers)
-    found = search.best(_ORDER_MOVES, everywhere=True, most_moves=4 * _ORDER_MOVES)
-    return graph.with_order(names_of(graph, found.order))
 
 
 def tiled_steps(network: Network, stages: Sequence[Stage]) -> list[str | TileStep]:

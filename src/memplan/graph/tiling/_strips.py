@@ -18,11 +18,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from memplan.analysis import Ints
 from memplan.graph.tiling._model import Action, Border, Layer, Network, Piece, SlidingWindow, Stage, TileStep
-
-Ints = NDArray[np.int64]
 
 
 class Read(NamedTuple):
