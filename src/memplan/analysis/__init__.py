@@ -24,7 +24,7 @@ from memplan.analysis._bounds import (
     peaks_of,
 )
 from memplan.analysis._boxes import Boxes, merged, sections_of
-from memplan.analysis._certificates import check_cliques, stretches, subset_positions
+from memplan.analysis._certificates import check_cliques, merged_ranges, stretches, subset_positions
 from memplan.analysis._cliques import bits_of, clique_cover
 from memplan.analysis._conflicts import NO_STEP, Pairs
 from memplan.analysis._exhaustion import plan_below

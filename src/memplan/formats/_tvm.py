@@ -27,7 +27,6 @@ from memplan.model import (
     distinct,
     label,
     whole,
-    with_origin,
 )
 
 _UNLIMITED = -1
@@ -134,8 +133,8 @@ def to_problem(buffer_infos: Iterable[BufferInfo], memory_pressure: int = 0) -> 
     pools = pool_names(infos)
     pressure = whole(memory_pressure, "memory_pressure", 0, MAX_INT64)
     buffers = [_as_buffer(info, names, pools) for info in infos]
-    problem = Problem(buffers, [pool._as_pool(name) for pool, name in pools.items()])
-    return with_origin(problem, Origin(memory_pressure=pressure))
+    memories = [pool._as_pool(name) for pool, name in pools.items()]
+    return Problem(buffers, memories, origin=Origin(memory_pressure=pressure))
 
 
 def unique_buffers(buffer_infos: Iterable[BufferInfo]) -> list[BufferInfo]:

@@ -10,6 +10,7 @@ from memplan.heuristics._greedy import (
     lengths,
     with_earlier_pools,
 )
+from memplan.heuristics._intervals import round_up
 from memplan.heuristics._onert import onert_bump, onert_first_fit, onert_wic
 from memplan.heuristics._registry import BASELINES, ENGINES, PLANNERS, Planner, find_planner
 from memplan.heuristics._tflite_micro import tflite_micro

@@ -11,17 +11,11 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 import numpy as np
 
+from memplan.analysis import merged_ranges
 from memplan.formats._json_text import converted
-from memplan.formats.dumps._dump import (
-    Dump,
-    DumpFile,
-    Placed,
-    PlannedHeap,
-    check_heap_count,
-    dump_of,
-    rounded_up,
-)
+from memplan.formats.dumps._dump import Dump, DumpFile, Placed, PlannedHeap, check_heap_count, dump_of
 from memplan.formats.dumps._plain_pickle import load_plain
+from memplan.heuristics import round_up
 from memplan.model import MAX_BYTES, InputError
 
 DESCRIPTION = "PyTorch's CUDA memory snapshot"
@@ -122,9 +116,7 @@ def _heap(name: str, trace: list[_Event], segments: list[_Segment], numbers: Ite
     reserved += [(event.addr, event.size) for event in trace if event.action in _RESERVING]
     offsets = _offsets(name, [(life.address, life.requested_size) for life in lives], reserved)
     buffers = [
-        Placed(
-            f"{_short(source)}#{next(numbers)}", rounded_up(size, _BLOCK_BYTES), start, end, offset, source
-        )
+        Placed(f"{_short(source)}#{next(numbers)}", round_up(size, _BLOCK_BYTES), start, end, offset, source)
         for (start, end, _, size, source), offset in zip(lives, offsets, strict=True)
     ]
     return PlannedHeap(name, _peak_reserved(trace, segments), _BLOCK_BYTES, buffers)
@@ -164,16 +156,11 @@ def _peak_reserved(trace: list[_Event], segments: list[_Segment]) -> int:
 
 def _offsets(name: str, buffers: Sequence[tuple[int, int]], reserved: Iterable[tuple[int, int]]) -> list[int]:
     """Where buffers lie once all addresses that were never reserved are cut out. Each is (address, size)."""
-    bottoms = [0]
-    tops = [0]
-    for address, size in sorted(reserved):
-        if address > tops[-1]:
-            bottoms.append(address)
-            tops.append(address)
-        tops[-1] = max(tops[-1], address + size)
+    ranges = [(address, address + size) for address, size in reserved]
+    bottoms, tops = np.array(merged_ranges([(0, 0), *ranges]), np.int64).T
     addresses, sizes = np.array(buffers, np.int64).reshape(-1, 2).T
     stretch = np.searchsorted(bottoms, addresses, side="right") - 1
-    outside = addresses + sizes > np.array(tops)[stretch]
+    outside = addresses + sizes > tops[stretch]
     if outside.any():
         raise InputError(
             f"{name}: it is damaged, as the buffer at {addresses[outside][0]:#x} lies in no segment"

@@ -135,7 +135,3 @@ def check_heap_count(count: int) -> None:
 def common_alignment(offsets: Iterable[int], most: int) -> int:
     """The largest power of two that divides every offset and ``most``, which is one itself."""
     return math.gcd(most, *offsets)
-
-
-def rounded_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple

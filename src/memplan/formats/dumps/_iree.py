@@ -6,16 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import count
 
-from memplan.formats.dumps._dump import (
-    Dump,
-    DumpFile,
-    Placed,
-    PlannedHeap,
-    common_alignment,
-    dump_of,
-    rounded_up,
-)
-from memplan.heuristics import PLANNERS
+from memplan.formats.dumps._dump import Dump, DumpFile, Placed, PlannedHeap, common_alignment, dump_of
+from memplan.heuristics import PLANNERS, round_up
 from memplan.model import Buffer, InputError, Problem, distinct
 
 DESCRIPTION = "IREE's log of the pass iree-stream-layout-slices"
@@ -185,7 +177,7 @@ def _heap(name: str, pack: _Pack, numbers: Iterator[int]) -> PlannedHeap:
     if any(each.offset is None for each in static):
         buffers = _laid_out_again(buffers)
     alignment = _alignment(buffers, pack.size or 0)
-    buffers = [each._replace(size=rounded_up(each.size, alignment)) for each in buffers]
+    buffers = [each._replace(size=round_up(each.size, alignment)) for each in buffers]
     top = max((each.offset + each.size for each in buffers), default=0)
     if pack.size is not None and top > pack.size:
         raise InputError(
@@ -197,8 +189,7 @@ def _heap(name: str, pack: _Pack, numbers: Iterator[int]) -> PlannedHeap:
 def _laid_out_again(buffers: list[Placed]) -> list[Placed]:
     """The log has no offset for a slice that no line uses, so IREE's rule is applied to the whole pack."""
     problem = Problem(
-        Buffer(each.name, rounded_up(each.size, _DEFAULT_ALIGNMENT), (each.start, each.end))
-        for each in buffers
+        Buffer(each.name, round_up(each.size, _DEFAULT_ALIGNMENT), (each.start, each.end)) for each in buffers
     )
     placements = PLANNERS["iree"](problem).placements
     return [each._replace(offset=placements[each.name].offset) for each in buffers]
@@ -208,7 +199,7 @@ def _alignment(buffers: list[Placed], size: int) -> int:
     """Infer the alignment: each slice begins, and the pack ends, at the rounded end of a slice."""
     edges = {size, *(each.offset for each in buffers)}
     for alignment in _ALIGNMENTS:
-        ends = {0, *(each.offset + rounded_up(each.size, alignment) for each in buffers)}
+        ends = {0, *(each.offset + round_up(each.size, alignment) for each in buffers)}
         if edges <= ends and common_alignment(edges, alignment) == alignment:
             return alignment
     return common_alignment(edges, _DEFAULT_ALIGNMENT)
