@@ -116,7 +116,9 @@ def test_names_stay_text(pyplot, awkward, awkward_names):
 @pytest.mark.parametrize("buffers", [[], [Buffer("nothing", 0, (0, 1))], [Buffer("never", 8, (3, 3))]])
 def test_problems_with_nothing_live_can_be_drawn(pyplot, buffers):
     problem = Problem(buffers)
-    assert "offset (bytes)" in svg_texts(plot.memory_map(problem, Plan.from_offsets(problem, [0])))
+    assert "offset (bytes)" in svg_texts(
+        plot.memory_map(problem, Plan.from_offsets(problem, [0] * len(buffers)))
+    )
     assert "heaviest clique" in svg_texts(plot.interference(problem))
 
 
@@ -164,7 +166,7 @@ def test_progress_follows_the_history_to_the_end_of_the_solve(pyplot, three):
 
 def test_the_profile_counts_a_failed_run_as_never_within_a_gap(pyplot, three):
     easy = Problem([Buffer("only", 8, (0, 1))])
-    planners = {"_$bump^$": "bump", "overlapping": lambda problem: Plan.from_offsets(problem, [0, 0, 0])}
+    planners = {"_$bump^$": "bump", "overlapping": lambda p: Plan.from_offsets(p, [0] * len(p.buffers))}
     ax = plot.performance_profile(compare({"three": three[0], "easy": easy}, planners))
     labels = [text.get_text() for text in ax.get_legend().get_texts()]
     curves = {label: line.get_xydata().tolist() for label, line in zip(labels, ax.lines, strict=True)}
