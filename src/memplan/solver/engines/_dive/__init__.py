@@ -1,6 +1,7 @@
 """The engine ``dive``, which builds plans from the bottom up for any number of units under any constraint.
 
-``_kernel`` makes one dive, ``_diver`` runs it from Python, and ``_climb`` looks for better priorities.
+``_kernel`` makes one dive, and ``_diver`` runs it from Python. ``_climb`` looks for better priorities by the
+steps of ``_moves``, with all critical units or with the fewer of ``_core``.
 """
 
 from collections.abc import Iterator

@@ -7,25 +7,16 @@ section in which the others do not fit becomes critical too.
 
 from collections.abc import Generator, Iterator
 from dataclasses import replace
-from functools import cached_property
 from itertools import cycle
 from operator import itemgetter
 
 import numpy as np
 
-from memplan.analysis import (
-    UNLIMITED,
-    Flags,
-    Floats,
-    Ints,
-    distinct,
-    ints,
-    range_maxima,
-    range_sums,
-    renumbering,
-)
+from memplan.analysis import UNLIMITED, Flags, Floats, Ints, ints, range_maxima, range_sums
 from memplan.solver._engine import Task, luby
+from memplan.solver.engines._dive._core import CoreDiver, spanning_units
 from memplan.solver.engines._dive._diver import Diver
+from memplan.solver.engines._dive._moves import Moves
 from memplan.solver.engines._space import AddressSpace, Heights
 
 _CLIMBED_STARTS = 3
@@ -36,11 +27,18 @@ _DIVES_PER_CLIMB = 30
 _CRITICAL_SLACK = 0.03
 # With more critical units than this, the climb might as well take all.
 _MOST_CRITICAL_SHARE = 0.6
-_FULLEST_SECTIONS = 10
-_OTHER_SECTIONS = 4
-# The share of moves that favour every unit which is live while the plan is high.
-_BROAD_SHARE = 0.3
+# Only a dive that brings the excess below this share of the least renews a climb's patience.
+_CLEAR_GAIN = 0.99
 _SECONDS_PER_SET_UP = 1e-6
+
+# With fewer spanning units, a core is hardly quicker to dive with.
+_LEAST_SPANNING = 50
+_DIVES_PER_CORE_CLIMB = 80
+# Cores get this many times the work of the other climb. That fades with each one whose promise fails.
+_CORE_WORK_RATIO = 2.0
+_FADING = 0.75
+_SECONDS_PER_CORE_DIVE = 3e-4
+_BY_PEAK_AND_AREA = 1
 
 
 def keep_diving(task: Task) -> Iterator[float]:
@@ -51,9 +49,11 @@ def keep_diving(task: Task) -> Iterator[float]:
         if not climber.may_improve:
             return
         task.restarts += 1
+        before = task.work
         priorities = start.copy()
         while (yield from climber.climb(priorities, _DIVES_PER_CLIMB * patience)):
             pass
+        yield from climber.climb_cores(task.work - before)
 
 
 class _Climber:
@@ -65,6 +65,11 @@ class _Climber:
         space, self._numbers, self._shifts = with_needed_ties(self._heights.space, self._heights.lowest)
         self.whole = Diver(space, task.budget.cancelled)
         self._critical_sections = self.whole.loads >= (1 - _CRITICAL_SLACK) * self.whole.loads.max()
+        self._core_sections = self._critical_sections.copy()
+        self._set_up_work = _SECONDS_PER_SET_UP * len(task.instance.units.members.unit)
+        self._core_patience = luby()
+        self._core_work_ratio = _CORE_WORK_RATIO
+        self._core_credit = 0.0
         self._divers: tuple[Ints, Diver, Diver | None] | None = None
 
     @property
@@ -90,44 +95,83 @@ class _Climber:
     def offer(self, diver: Diver, priorities: Floats) -> int:
         """Dive with all units, and offer the plan if it is the best so far. Returns its height."""
         height = diver.dive(priorities)
-        self._task.nodes += len(priorities)
-        if height <= self._heights.highest:
-            self._heights.offer(diver.addresses[self._numbers] + self._shifts)
+        self._offer_last(diver, height)
         return height
 
     def climb(self, priorities: Floats, patience: int) -> Generator[float, None, bool]:
-        """Change ``priorities`` in place, keeping each change unless more then sticks out above the bound.
+        """Climb with the critical units, changing ``priorities`` in place.
 
         Returns True if it stopped early, as more sections have become critical.
         """
         units, diver, filler = yield from self._current_divers()
-        heights = self._heights
-        least = np.inf
-        stalled = 0
-        trial = priorities[units]
-        moves = None
-        while stalled < patience:
-            height = diver.dive(trial) if filler else self.offer(diver, trial)
-            target = heights.lowest
-            # Unlike the height, this has few plateaus, and does not depend on which units lie on top.
-            excess = np.square(diver.bytes_above(target), dtype=float).sum()
-            stalled = stalled + 1
-            if height < UNLIMITED and excess <= least:
-                stalled = 0 if excess < 0.99 * least else stalled
-                least = excess
-                priorities[units] = trial
-                moves = _Moves(diver, target, self._task.random)
+        for height, kept in self._dives(diver, priorities[units], patience):
+            priorities[units] = kept
             yield diver.take_work()
-            if (
-                filler
-                and self._is_worth_filling(height)
-                and not (yield from self._fill(filler, diver, priorities, height))
+            if not filler:
+                self._offer_last(diver, height)
+            elif self._is_worth_filling(height) and not (
+                yield from self._fill(filler, diver, priorities, height)
             ):
                 return True
-            if not (moves and least):
-                break
-            trial = priorities[units] + moves.draw()
         return False
+
+    def climb_cores(self, earned: float) -> Iterator[float]:
+        """Climb with cores for a multiple of the ``earned`` work, if most critical units are spanning."""
+        task = self._task
+        whole = self.whole
+        spanning = spanning_units(whole, self._core_sections.nonzero()[0])
+        if spanning.sum() < max(_LEAST_SPANNING, whole.meeting(self._core_sections).sum() / 2):
+            return
+        self._core_credit += self._core_work_ratio * earned
+        starts = list(whole.priorities())
+        while self._core_credit > 0 and self.may_improve:
+            before = task.work
+            task.restarts += 1
+            core = CoreDiver(whole, self._core_sections, task.random, task.budget.cancelled)
+            start = starts[task.random.integers(len(starts))][core.units]
+            least = UNLIMITED
+            for height, _ in self._dives(core, start, _DIVES_PER_CORE_CLIMB * next(self._core_patience)):
+                if height < least:
+                    least = height
+                    addresses = core.true_addresses
+                yield core.take_work() + _SECONDS_PER_CORE_DIVE
+            if self._is_worth_filling(least):
+                filler = Diver(whole.space, task.budget.cancelled, fixed=core.units)
+                filler.fix(addresses)
+                highest = self._heights.highest
+                is_better = self.offer(filler, starts[_BY_PEAK_AND_AREA]) <= highest
+                self._core_work_ratio = _CORE_WORK_RATIO if is_better else _FADING * self._core_work_ratio
+                yield filler.take_work() + self._set_up_work
+            self._core_credit -= task.work - before
+
+    def _dives(self, diver: Diver, priorities: Floats, patience: int) -> Iterator[tuple[int, Floats]]:
+        """Dive under changed priorities, and keep each change unless more then sticks out above the bound.
+
+        Yields each dive's height and the priorities kept, until ``patience`` dives in a row gain nothing.
+        """
+        least = np.inf
+        stalled = 0
+        trial = priorities
+        moves = None
+        while stalled < patience:
+            height = diver.dive(trial)
+            target = self._heights.lowest
+            excess = diver.excess(target)
+            stalled += 1
+            if height < UNLIMITED and excess <= least:
+                stalled = 0 if excess < _CLEAR_GAIN * least else stalled
+                least = excess
+                priorities = trial
+                moves = Moves(diver, target, self._task.random)
+            yield height, priorities
+            if not (moves and least):
+                return
+            trial = priorities + moves.draw()
+
+    def _offer_last(self, diver: Diver, height: int) -> None:
+        self._task.nodes += len(diver.addresses)
+        if height <= self._heights.highest:
+            self._heights.offer(diver.addresses[self._numbers] + self._shifts)
 
     def _is_worth_filling(self, height: int) -> bool:
         """Filling takes as long as many dives, so it waits for a plan that closes some of the gap."""
@@ -159,7 +203,7 @@ class _Climber:
     def _current_divers(self) -> Generator[float, None, tuple[Ints, Diver, Diver | None]]:
         if not self._divers:
             self._divers = self._critical_divers()
-            yield _SECONDS_PER_SET_UP * len(self._task.instance.units.members.unit)
+            yield self._set_up_work
         return self._divers
 
     def _critical_divers(self) -> tuple[Ints, Diver, Diver | None]:
@@ -170,94 +214,6 @@ class _Climber:
         if not 0 < len(units) <= _MOST_CRITICAL_SHARE * len(space.extents):
             return np.arange(len(space.extents)), self.whole, None
         return units, Diver(space.part(units), cancelled), Diver(space, cancelled, fixed=units)
-
-
-class _Moves:
-    """Changes of priority that might lower the diver's last plan to ``target``.
-
-    A plan is too high because some section wasted more than its slack, in holes between its units. Most moves
-    pick such a hole, and favour what could fill it or hold back what caused it.
-    """
-
-    def __init__(self, diver: Diver, target: int, random: np.random.Generator) -> None:
-        self._diver = diver
-        self._target = target
-        self._random = random
-        self._addresses = diver.addresses
-        self._tops = diver.addresses + diver.space.extents
-        self._overshoot = int(self._tops.max()) - target
-        self._too_high = diver.sections_above(target).nonzero()[0]
-        self._live_while_high = diver.meeting(diver.sections_above(target + self._overshoot // 2))
-
-    def draw(self) -> Floats:
-        """A change to add to the priorities."""
-        random = self._random
-        strength = 10 ** self._random.uniform(-1.3, 0.5)
-        if random.random() < _BROAD_SHARE or not len(self._overfull):
-            return self._live_while_high * random.random(len(self._tops)) * strength / 2
-        moves = self._favour_section, self._favour_above_hole, self._hold_back_walls, self._shake_largest
-        section = int(self._overfull[int(len(self._overfull) * random.random() ** 4)])
-        return moves[random.integers(len(moves))](section, strength)
-
-    def _favour_section(self, section: int, strength: float) -> Floats:
-        return self._live_in(section) * self._random.random(len(self._tops)) * strength
-
-    def _favour_above_hole(self, section: int, strength: float) -> Floats:
-        _, bottom, _ = self._hole_in(section)
-        return (self._live_in(section) & (self._addresses >= bottom)) * 2 * strength
-
-    def _hold_back_walls(self, section: int, strength: float) -> Floats:
-        """The unit over a hole rests on units beside the hole, which came too soon."""
-        diver = self._diver
-        unit, bottom, top = self._hole_in(section)
-        beside = (
-            (diver.firsts < diver.ends[unit]) & (diver.firsts[unit] < diver.ends) & ~self._live_in(section)
-        )
-        return np.where(beside & (self._addresses < top) & (self._tops > bottom), -3 * strength, 0)
-
-    def _shake_largest(self, section: int, strength: float) -> Floats:
-        """A few huge units can be in the wrong order by far more than small changes would mend."""
-        diver, random, reach = self._diver, self._random, int(30 ** self._random.random())
-        near = ((diver.firsts <= section + reach) & (diver.ends > section - reach)).nonzero()[0]
-        weights = np.square(diver.space.extents[near] + 1.0)
-        change = np.zeros(len(self._tops))
-        change[random.choice(near, 3, p=weights / weights.sum())] = random.normal(0, 5, 3)
-        return change
-
-    def _live_in(self, section: int) -> Flags:
-        return renumbering(self._column(section)[0], len(self._tops)) >= 0
-
-    def _hole_in(self, section: int) -> tuple[int, int, int]:
-        """A hole, drawn by its size: the unit over it, its bottom and its top."""
-        owners, bottoms, holes = self._column(section)
-        above = self._random.choice(len(holes), p=(holes + 1e-9) / (holes + 1e-9).sum())
-        return int(owners[above]), int(bottoms[above] - holes[above]), int(bottoms[above])
-
-    @cached_property
-    def _overfull(self) -> Ints:
-        """Some sections that are too high. The causes, which ran out of slack lowest down, come first."""
-        diver = self._diver
-        sections = self._too_high
-        fullest = sections[np.argsort(-diver.loads[sections], kind="stable")[:_FULLEST_SECTIONS]]
-        sampled = distinct(
-            np.append(fullest, sections[self._random.permutation(len(sections))[:_OTHER_SECTIONS]])
-        )
-        return ints(sorted(sampled.tolist(), key=self._out_of_slack_at))
-
-    def _out_of_slack_at(self, section: int) -> int:
-        _, bottoms, holes = self._column(section)
-        allowed = self._target - int(self._diver.loads[section]) + self._overshoot // 3
-        return int(bottoms[holes.cumsum() > allowed].min(initial=UNLIMITED))
-
-    def _column(self, section: int) -> tuple[Ints, Ints, Ints]:
-        """A section's boxes from the bottom up: the unit of each, its bottom, and the hole beneath it."""
-        boxes = self._diver.boxes
-        live = ((boxes.first <= section) & (section < boxes.end)).nonzero()[0]
-        live = live[np.argsort(self._addresses[boxes.owner[live]] + boxes.bottom[live], kind="stable")]
-        addresses = self._addresses[boxes.owner[live]]
-        bottoms = addresses + boxes.bottom[live]
-        reached = np.maximum.accumulate(addresses + boxes.top[live])
-        return boxes.owner[live], bottoms, np.maximum(0, bottoms - np.append(0, reached[:-1]))
 
 
 def with_needed_ties(space: AddressSpace, height: int) -> tuple[AddressSpace, Ints, Ints]:

@@ -93,11 +93,14 @@ class Diver:
         )[boxes.owner]
         return range_sums(boxes.first[high], boxes.end[high], 1, self.sections) > 0
 
-    def bytes_above(self, height: int) -> Ints:
-        """Per section: the bytes that the last plan puts above ``height``."""
-        boxes, addresses = self.boxes, self.addresses[self.boxes.owner]
-        above = np.clip(addresses + boxes.top - height, 0, boxes.top - boxes.bottom)
-        return range_sums(boxes.first, boxes.end, above, self.sections)
+    def excess(self, height: int) -> float:
+        """The sum, over the sections, of the squared bytes that the last plan puts above ``height``.
+
+        Unlike the plan's height, this has few plateaus, and does not depend on which units lie on top.
+        """
+        boxes = self.boxes
+        above = np.clip(self.addresses[boxes.owner] + boxes.top - height, 0, boxes.top - boxes.bottom)
+        return float(np.square(range_sums(boxes.first, boxes.end, above, self.sections), dtype=float).sum())
 
     def take_work(self) -> float:
         """The work done since this was last asked."""
