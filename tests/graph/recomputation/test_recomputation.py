@@ -29,6 +29,9 @@ from memplan.graph import (
     to_problem,
 )
 from memplan.graph.recomputation import _search
+from memplan.graph.recomputation._computation import Computation
+from memplan.graph.recomputation._cuts import with_tightest
+from memplan.solver import Solving
 
 
 def sized(size):
@@ -144,6 +147,21 @@ def test_the_methods_for_large_graphs_claim_no_more_than_brute_force(graph, belo
     else:
         assert found.status != "infeasible"
         assert found.lower_bound <= least <= (least if found.objective is None else found.objective)
+
+
+@pytest.mark.parametrize(("layers", "max_peak"), [(5, 40), (6, 40), (7, 40)])
+def test_the_relaxation_of_many_moments_claims_no_more_than_brute_force(layers, max_peak):
+    graph = training_step(layers)
+    computation = Computation.of(graph)
+    solving = Solving.begin(work_limit=20)
+    search = _search.Search(computation, max_peak, solving)
+    search._cut(offering=True)
+    by_one_moment = search.bound
+    moments = with_tightest(
+        computation, max_peak, [search._moment], search.best, search._price, solving.budget
+    )
+    search._minimise(moments, 10, exactly=False)
+    assert by_one_moment < search.bound <= least_extra_cost(graph, max_peak)
 
 
 @pytest.mark.parametrize(("layers", "max_peak"), [(4, 50), (5, 50), (5, 40), (6, 50), (7, 40)])
@@ -294,15 +312,17 @@ def test_bad_keywords_are_named(keywords, cause):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["vit", "gpt2"])
-def test_real_training_steps_reach_the_recorded_costs(name, corpus):
+@pytest.mark.parametrize(
+    ("name", "limit", "work", "gap"), [("vit", 0, 4, 0.01), ("gpt2", 0, 4, 0.01), ("unet", 3, 15, 0.15)]
+)
+def test_real_training_steps_reach_the_recorded_costs(name, limit, work, gap, corpus):
     data = json.loads((corpus / f"training/{name}.json").read_text())
     values = [Value(value["name"], sized(value["size"])) for value in data["values"]]
     operators = [Operator(kind="op", **operator) for operator in data["operators"]]
     graph = Graph(values, operators, data["inputs"], data["outputs"], alignment=1)
     rows = csv.DictReader((corpus / "training/reference.csv").read_text().splitlines())
-    row = next(row for row in rows if row["graph"] == name)
-    found = solve_graph(graph, max_peak=int(row["budget"]), work_limit=4)
+    row = [row for row in rows if row["graph"] == name][limit]
+    found = solve_graph(graph, max_peak=int(row["budget"]), work_limit=work)
     assert found.plain_peak == int(row["plain_peak"])
     assert found.objective <= 1.005 * int(row["prototype_extra_cost"])
-    assert found.gap < 0.01
+    assert found.gap < gap

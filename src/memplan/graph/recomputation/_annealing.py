@@ -15,7 +15,9 @@ from memplan.solver import Budget, compiling
 # No one setting suits all graphs, so each round draws its own. Temperatures are shares of a repeat's cost.
 _FIRST_TEMPERATURES = (0.3, 0.05)
 _LAST_TEMPERATURE = 0.003
-_PRICE_RISES = (0.005, 0.02, 0.08)  # in each sweep; a price falls half as fast
+# In each sweep a price rises by a share, or falls by half of it. A round's shares add up to one of these.
+_RISES_IN_ROUND = (20, 50, 150)
+_MOST_RISE = 0.08
 # These three are multiples of the guessed price.
 _LEAST_PRICE = 0.05
 _MOST_PRICE = 1e9
@@ -79,13 +81,14 @@ class Annealer:
         self._search.prices[:] = self._price
         self._state["limit"] = limit
         self._state["best_peak"] = MAX_INT64
-        rise = self._random.choice(_PRICE_RISES)
+        moves = max(computation.count // _OPERATORS_PER_MOVE_IN_SWEEP, _LEAST_MOVES_IN_SWEEP)
+        sweeps = 1 + amount / (moves * _WORK_PER_MOVE)
+        rise = min(_MOST_RISE, self._random.choice(_RISES_IN_ROUND) / sweeps)
         self._state["rise"] = 1 + rise
         self._state["fall"] = 1 - rise / 2
         hottest = self._random.choice(_FIRST_TEMPERATURES)
         repeated = [computation.costs[operator] for operator, count in Counter(start).items() if count > 1]
         heat = float(np.mean(repeated or computation.costs)) or 1.0
-        moves = max(computation.count // _OPERATORS_PER_MOVE_IN_SWEEP, _LEAST_MOVES_IN_SWEEP)
         part = self._budget.part(amount)
         known = None
         while not part.expired() and not self._budget.expired():

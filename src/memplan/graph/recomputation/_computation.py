@@ -73,6 +73,10 @@ class Computation:
     def descendants(self, operator: int) -> set[int]:
         return _reached(self.after, operator)
 
+    def ordered_with(self, moments: Sequence[int]) -> set[int]:
+        """The operators that first run in a known order with each of these, as one depends on the other."""
+        return set.intersection(*(self.ancestors(each) | self.descendants(each) for each in moments))
+
     def operand_bytes(self, operator: int) -> int:
         """What is live while an operator runs, whatever the order."""
         operands = [*self.reads[operator], *self.makes[operator]]
@@ -96,6 +100,19 @@ class Computation:
                 live[value] = False
                 held -= self.sizes[value]
         return loads[::-1]
+
+    def fullest_moments(self, runs: Runs) -> list[tuple[int, int]]:
+        """Each operator with the highest load of its first run and the repeats just before, highest first."""
+        loads: dict[int, tuple[int, bool]] = {}
+        load_of_repeats = 0
+        for operator, load in zip(runs, self.loads(runs), strict=True):
+            if operator in loads:
+                load_of_repeats = max(load_of_repeats, load)
+            else:
+                # Of two operators with the same load, the one that has it itself says more.
+                loads[operator] = max((load, True), (load_of_repeats, False))
+                load_of_repeats = 0
+        return [(each, loads[each][0]) for each in sorted(loads, key=loads.__getitem__, reverse=True)]
 
     def peak(self, runs: Runs) -> int:
         return max([self.entry_bytes, *self.loads(runs)])

@@ -13,14 +13,17 @@ from ortools.graph.python import max_flow
 
 from memplan.analysis import Flags, Ints
 from memplan.graph._lowering import ENTRY
-from memplan.graph.recomputation._computation import Computation
+from memplan.graph.recomputation._computation import Computation, Runs
 from memplan.graph.recomputation._result import Claim, Flow, FlowCertificate
 from memplan.graph.recomputation._stages import Stage, order_of_stages
+from memplan.solver import Budget
 
 # The finite capacities add up to at most this, and an arc that may not be cut has twice as much.
 _MOST_CAPACITY = 2**60
 _MOST_PRICES = 40
 _WORK_PER_ARC = 3e-7
+_FULLEST_MOMENTS = 48
+_MANY_MOMENTS = 8
 
 
 class Cut(NamedTuple):
@@ -163,3 +166,28 @@ class Moment:
         arcs = zip(self._arcs[used].tolist(), cut.flows[used].tolist(), strict=True)
         flows = tuple(Flow(nodes[tail], nodes[head], amount) for (tail, head), amount in arcs)
         return FlowCertificate(bound, names[self.operator], cut.cost_scale, cut.byte_price, flows)
+
+
+def with_tightest(
+    computation: Computation, limit: int, moments: list[int], runs: Runs, price: float, budget: Budget
+) -> list[int]:
+    """These moments, and those of an order's fullest whose cuts prove most at this price.
+
+    A moment adds little to one that directly follows or precedes it. Only the first, which matters most, may
+    have such neighbours.
+    """
+    ordered = computation.ordered_with(moments)
+    fullest = [operator for operator, _ in computation.fullest_moments(runs) if operator in ordered]
+    bounds = {}
+    for operator in fullest[:_FULLEST_MOMENTS]:
+        if budget.expired():
+            break
+        moment = Moment(computation, operator)
+        bounds[operator] = moment.cut_at(price).bound(limit - moment.operand_bytes)
+        budget.spend(moment.work)
+    chosen = list(moments)
+    for operator in sorted(bounds, key=bounds.__getitem__, reverse=True):
+        is_apart = {*computation.before[operator], *computation.after[operator]}.isdisjoint(chosen[1:])
+        if len(chosen) < _MANY_MOMENTS and is_apart and operator in computation.ordered_with(chosen):
+            chosen.append(operator)
+    return chosen

@@ -17,6 +17,20 @@ from memplan.solver import Minimised, Solution, Term, add_at_most
 # One of CP-SAT's literals, or a bool where the dependencies decide it.
 Literal = Any
 
+# The model is mostly clauses, and they make its linear relaxation strong.
+EXACTLY = {"linearization_level": 2}
+# For many moments: the bound of the whole linear relaxation, and one solution near to its optimum.
+ROUGHLY = {
+    **EXACTLY,
+    "add_lp_constraints_lazily": False,
+    "cp_model_probing_level": 0,
+    "symmetry_level": 0,
+    "root_lp_iterations": 100_000,
+    "cut_level": 0,
+    "search_branching": cp_model.LP_SEARCH,
+    "stop_after_first_solution": True,
+}
+
 
 def _add_implication(
     model: cp_model.CpModel, premises: Iterable[Literal], options: Iterable[Literal]

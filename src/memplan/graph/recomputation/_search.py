@@ -11,14 +11,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from memplan.graph.recomputation._computation import Computation, Runs
-from memplan.graph.recomputation._cuts import Moment
+from memplan.graph.recomputation._cuts import Moment, with_tightest
 from memplan.graph.recomputation._exact import ExactSearch
 from memplan.graph.recomputation._result import FlowCertificate
 from memplan.model import Progress
 from memplan.solver import Solving
 
 if TYPE_CHECKING:
-    from memplan.graph.recomputation._moments import MomentsModel
     from memplan.solver import Solution
 
 # The search ends this close to its bound. No cost is known so well that the rest would matter.
@@ -30,14 +29,15 @@ _MOST_MOMENTS = 5
 _EXACT_SHARE = 0.5
 _CPSAT_SHARE = 0.45
 _CPSAT_WORK_PER_OPERATOR = 0.02
+_LARGE_GAIN = 0.05
+_WIDE_GAP = 0.2
+_MANY_MOMENTS_SHARE = 0.7
 # Each round of annealing takes twice as long as the one before, from the first figure up to the second.
 _FIRST_WORK_PER_OPERATOR = 2e-4
 _MOST_WORK_PER_OPERATOR = 0.03
 _IDLE_ROUNDS = 3
 _DIVE_SHARE = 0.3
 _POLL_SECONDS = 0.05
-# The model is mostly clauses, and they make its linear relaxation strong.
-_LINEAR_CLAUSES = {"linearization_level": 2}
 
 
 class Search:
@@ -208,17 +208,8 @@ class Search:
 
     def _worst_moment(self, runs: Runs, is_allowed: Callable[[int], bool]) -> int | None:
         """The allowed operator whose first run, or a repeat just before that, is furthest over the limit."""
-        loads: dict[int, int] = {}
-        load_of_repeats = 0
-        for operator, load in zip(runs, self._computation.loads(runs), strict=True):
-            if operator in loads:
-                load_of_repeats = max(load_of_repeats, load)
-            else:
-                # Of two operators that are as far over, the one that is over itself says more.
-                loads[operator] = max(2 * load + 1, 2 * load_of_repeats)
-                load_of_repeats = 0
-        over = [operator for operator, load in loads.items() if load // 2 > self._limit]
-        return next(filter(is_allowed, sorted(over, key=lambda operator: -loads[operator])), None)
+        fullest = self._computation.fullest_moments(runs)
+        return next((each for each, load in fullest if load > self._limit and is_allowed(each)), None)
 
     # Exact methods
 
@@ -244,38 +235,47 @@ class Search:
             elif bound is not None:
                 return
 
-    def _minimise(self, model: MomentsModel, work: float) -> int | None:
-        """Offer each solution's order, and give the bound."""
+    def _tighten(self) -> None:
+        """Solve for the best cut's moment, and add each moment at which the solution's order is over."""
+        computation = self._computation
+        work = min(self._budget.left * _CPSAT_SHARE, _CPSAT_WORK_PER_OPERATOR * computation.count)
+        end = self._budget.spent + work
+        moments = [self._moment]
+        while not self._is_over() and not self.infeasible and self._budget.spent < end:
+            earlier_bound = self.bound
+            self._minimise(moments, end - self._budget.spent, exactly=True)
+            worst = self._worst_moment(self._promising, computation.ordered_with(moments).__contains__)
+            if worst is None or len(moments) == _MOST_MOMENTS:
+                return
+            moments.append(worst)
+            if len(moments) == 3 and self._many_moments_matter(earlier_bound):
+                many = with_tightest(computation, self._limit, moments, self.best, self._price, self._budget)
+                self._minimise(many, self._budget.left * _MANY_MOMENTS_SHARE, exactly=False)
+                return
+
+    def _many_moments_matter(self, earlier_bound: int) -> bool:
+        """The last moment gained much, and yet the gap is so wide that adding one at a time is too slow."""
+        gained = self.bound > (1 + _LARGE_GAIN) * earlier_bound
+        is_wide = not self.fits or self.cost > (1 + _WIDE_GAP) * self.bound
+        return gained and is_wide and self._computation.count > MOST_FOR_EXACT
+
+    def _minimise(self, moments: list[int], work: float, exactly: bool) -> None:
+        """Offer the order of each solution for these moments, and record the bound."""
+        from memplan.graph.recomputation._moments import EXACTLY, ROUGHLY, MomentsModel
         from memplan.solver import minimise
 
         def take(solution: Solution) -> None:
             self._promising = model.order(solution)
             self.offer(self._promising, "cpsat")
 
-        seed = self._solving.stream
-        verdict = minimise(model.objective, self._budget, take, seed=seed, work=work, tuning=_LINEAR_CLAUSES)
-        self._budget.spend(verdict.work)
-        return verdict.bound
-
-    def _tighten(self) -> None:
-        """Solve for the best cut's moment, and add each moment at which the solution's order is over."""
-        from memplan.graph.recomputation._moments import MomentsModel
-
-        computation = self._computation
-        work = min(self._budget.left * _CPSAT_SHARE, _CPSAT_WORK_PER_OPERATOR * computation.count)
-        end = self._budget.spent + work
-        moments = [self._moment]
-        # Only moments that depend on each other come in a known order.
-        ordered = set(range(computation.count))
-        while not self._is_over() and not self.infeasible and self._budget.spent < end:
-            model = MomentsModel(computation, self._limit, sorted(moments))
+        model = MomentsModel(self._computation, self._limit, sorted(moments))
+        if exactly:
             model.objective.require_at_least(self.bound)
-            self._prove(self._minimise(model, end - self._budget.spent), "cpsat")
-            ordered &= computation.ancestors(moments[-1]) | computation.descendants(moments[-1])
-            worst = self._worst_moment(self._promising, ordered.__contains__)
-            if worst is None or len(moments) == _MOST_MOMENTS:
-                return
-            moments.append(worst)
+        tuning = EXACTLY if exactly else ROUGHLY
+        seed = self._solving.stream
+        verdict = minimise(model.objective, self._budget, take, seed=seed, work=work, tuning=tuning)
+        self._budget.spend(verdict.work)
+        self._prove(verdict.bound, "cpsat")
 
     # Annealing
 
