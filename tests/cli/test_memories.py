@@ -46,6 +46,12 @@ def test_a_spill_plan_is_saved_and_checked(flags, cli, printed, problem, tmp_pat
     assert "1 store, 1 load" in cli("solve", problem, "--spill", *flags).out
 
 
+def test_spilling_starts_from_a_static_plan(printed, problem, tmp_path):
+    static = printed("solve", problem, "-o", tmp_path / "static.json")
+    flags = "--spill", "--method", "least-recently-used", "--warm-start", tmp_path / "static.json"
+    assert printed("solve", problem, *flags)["objective"] <= static["objective"]
+
+
 def test_a_spill_plans_stated_sizes_are_checked_and_missing_ones_worked_out(cli, printed, problem, file):
     plan = printed("solve", problem, "--spill")
     plan["pool_sizes"]["sram"] = 4

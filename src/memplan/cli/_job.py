@@ -74,12 +74,13 @@ class Job:
 
     def solve(self, warm_start: Path | None = None) -> Result | SpillResult:
         """Solve or spill, as the flags say, and show the progress on a terminal."""
-        self.options.check_start(self._solving.just_fit, warm_start)
+        self.options.check_just_fit(self._solving.just_fit)
         with live_progress() as progress, formats.naming(self.path):
             solving = self.solving(progress)
-            if self.options.spill:
-                return solver.spill_within(self.problem, solving.share(_SPILL_SHARE), self.options.staged)
             start = self.read_plan(warm_start) if warm_start else None
+            if self.options.spill:
+                solving = solving.share(_SPILL_SHARE)
+                return solver.spill_within(self.problem, solving, self.options.staged, start)
             if start is None and self.fault_of_own_plan() is None:
                 start = self.own_plan
             return solver.solve_within(self.problem, solving, start)

@@ -170,9 +170,9 @@ class ModelOptions:
         """The names of the fields that are not at their defaults."""
         return (field.name for field in fields(self) if getattr(self, field.name) != field.default)
 
-    def check_start(self, just_fit: bool, warm_start: object) -> None:
-        if self.spill and (just_fit or warm_start):
-            raise InputError("`spill` takes neither `just_fit` nor `warm_start`")
+    def check_just_fit(self, just_fit: bool) -> None:
+        if self.spill and just_fit:
+            raise InputError("`spill` does not take `just_fit`")
 
 
 def _checked_dims(dims: Mapping[str, int]) -> dict[str, int]:

@@ -57,7 +57,9 @@ def plan_model(
     solving = Solving.begin(**solve_options)
     if isinstance(warm_start, Plan):
         raise InputError("a model's warm start is the name of a saved plan, which records the order too")
-    options.check_start(solving.just_fit, warm_start)
+    if options.spill and warm_start:
+        raise InputError("for a model, `spill` does not take `warm_start`")
+    options.check_just_fit(solving.just_fit)
     if is_program(Path(path)):
         return frontends.executorch.plan_program(Path(path), options, solving, warm_start)
     model = open_model(Path(path), options)

@@ -69,3 +69,29 @@ def check(seed, staged):
 def test_odd_problems_end_in_a_proof_that_no_other_plan_refutes(staged):
     for seed in range(60):
         check(seed, staged)
+
+
+@pytest.mark.parametrize("staged", [False, True])
+def test_with_no_search_at_all_the_result_is_no_worse_than_a_static_warm_start(staged):
+    gains = 0
+    for seed in range(200):
+        problem = odd_problem(seed)
+        try:
+            cold = spill(problem, staged=staged, method="least-recently-used")
+            static = memplan.solve(problem, work_limit=0.02).plan
+            traffic = static and memplan.objective(problem, unmoving(problem, static, staged))
+        except (InputError, InvalidPlanError):
+            continue
+        if static:
+            warm = spill(problem, staged=staged, method="least-recently-used", warm_start=static)
+            assert warm.traffic <= traffic
+            gains += cold.traffic is None or warm.traffic < cold.traffic
+    assert gains
+
+
+def test_a_warm_start_that_breaks_the_rules_of_staging_is_set_aside():
+    buffers = [Buffer("kept", 4, (0, 3), uses=[0, 2]), Buffer("brief", 4, (1, 2), uses=[1])]
+    problem = Problem(buffers, [Pool("sram", 4, cost=0), Pool("dram", cost=0, access_cost=1)])
+    with pytest.warns(memplan.MemplanWarning, match="'brief' must be in pool 'sram' at each use"):
+        result = spill(problem, staged=True, warm_start=memplan.solve(problem).plan)
+    assert result.traffic == 8

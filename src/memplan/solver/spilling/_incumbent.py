@@ -6,12 +6,14 @@ from math import inf
 
 import numpy as np
 
-from memplan.analysis import occupancy
+from memplan.analysis import occupancy, validate
 from memplan.heuristics import Itinerary, Visits
 from memplan.model import (
     Certificate,
     Evidence,
+    InvalidPlanError,
     Objective,
+    Plan,
     Price,
     Problem,
     Residence,
@@ -61,6 +63,16 @@ class Incumbent:
             self.best = itinerary
             self.traffic = traffic
         return traffic
+
+    def start_from(self, plan: Plan) -> None:
+        """Offer a static plan. Raises InvalidPlanError if it is not valid, or breaks a rule of spilling."""
+        visits = self.visits
+        validate(self.problem, plan)
+        layout = visits.units.layout_of(plan)
+        present = layout.pools[visits.owners] == visits.fast
+        if names := visits.names(np.flatnonzero(visits.needed & ~present)):
+            raise InvalidPlanError(f"{listed(names)} must be in pool {visits.pool.name!r} at each use")
+        self.offer(Itinerary(present, present & visits.pauses, layout.offsets[visits.owners]))
 
     def prove(self, bound: int, engine: str | None) -> None:
         """Record a bound. Without an ``engine``, the certificate's prices add up to it."""

@@ -1,5 +1,6 @@
 """The entry point for plans in which buffers may leave the fast pool between their uses."""
 
+import warnings
 from dataclasses import replace
 from typing import Unpack
 
@@ -7,7 +8,17 @@ import numpy as np
 
 from memplan.analysis import check_aliases
 from memplan.heuristics import EVICTION_BASELINES, evicting, visits_of
-from memplan.model import InputError, NoPlanError, Problem, SpillResult, fast_pool, listed
+from memplan.model import (
+    InputError,
+    InvalidPlanError,
+    MemplanWarning,
+    NoPlanError,
+    Plan,
+    Problem,
+    SpillResult,
+    fast_pool,
+    listed,
+)
 from memplan.solver._options import Limits, Solving
 from memplan.solver.spilling._incumbent import Incumbent
 from memplan.solver.spilling._load_model import SpillModel
@@ -19,7 +30,12 @@ _CLOSING_PER_VISIT = 1.2e-5
 
 
 def spill(
-    problem: Problem, *, staged: bool = False, method: str = "auto", **limits: Unpack[Limits]
+    problem: Problem,
+    *,
+    staged: bool = False,
+    method: str = "auto",
+    warm_start: Plan | None = None,
+    **limits: Unpack[Limits],
 ) -> SpillResult:
     """Plan for the least traffic when buffers may leave the fast pool between their ``uses``.
 
@@ -33,6 +49,9 @@ def spill(
         Operators touch only the fast pool. By default they may also use a slow one, at a transfer's price.
     method
         ``auto``, or one of the baselines ``furthest-next-use`` and ``least-recently-used``.
+    warm_start
+        A static plan, as from :func:`solve`. The result has no more traffic than that plan has by the rules
+        of spilling. One that is invalid or breaks those rules is set aside with a warning.
 
     Raises
     ------
@@ -40,10 +59,12 @@ def spill(
         If an option is malformed, no buffer has uses, there is not exactly one pool with a capacity beside
         one without, or buffers are tied by more than their lifetimes.
     """
-    return spill_within(problem, Solving.begin(method=method, **limits), staged)
+    return spill_within(problem, Solving.begin(method=method, **limits), staged, warm_start)
 
 
-def spill_within(problem: Problem, solving: Solving, staged: bool) -> SpillResult:
+def spill_within(
+    problem: Problem, solving: Solving, staged: bool, warm_start: Plan | None = None
+) -> SpillResult:
     """:func:`spill` as one step of a longer call, whose budget it spends."""
     fast = fast_pool(problem)
     method = str(solving.method)
@@ -61,6 +82,13 @@ def spill_within(problem: Problem, solving: Solving, staged: bool) -> SpillResul
     budget.deadline -= closing
     budget.spend(closing + _FIRST_PLAN_PER_VISIT * visits.count)
     incumbent = Incumbent(problem, visits, bool(staged))
+    if warm_start is not None:
+        try:
+            incumbent.start_from(warm_start)
+        except InvalidPlanError as error:
+            warnings.warn(
+                f"the warm start is invalid and was not used: {error}", MemplanWarning, stacklevel=3
+            )
     interrupted = False
     try:
         _plan(incumbent, method, solving.within(budget))
