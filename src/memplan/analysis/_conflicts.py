@@ -45,6 +45,11 @@ class Pairs(NamedTuple):
     def where(self, kept: Flags | Ints) -> "Pairs":
         return Pairs(*(column[kept] for column in self))
 
+    def broken_by(self, offsets: Ints) -> Flags:
+        """Per row: at these offsets, the two sides are too close."""
+        distances = offsets[self.other] - offsets[self.one]
+        return (-self.below < distances) & (distances < self.above)
+
     def moved(self, owners: Ints, shifts: Ints) -> "Pairs":
         """The same rows between the ``owners`` that the two sides lie in, ``shifts`` above their offsets."""
         lead = shifts[self.one] - shifts[self.other]

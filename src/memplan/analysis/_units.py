@@ -178,11 +178,10 @@ class Units:
         return total
 
     def penalty(self, layout: Layout) -> int:
-        (one, other, above, below), amounts = self.penalties
+        pairs, amounts = self.penalties
         if not len(amounts):
             return 0
-        distance = layout.offsets[other] - layout.offsets[one]
-        shared = (layout.pools[one] == layout.pools[other]) & (distance < above) & (-distance < below)
+        shared = (layout.pools[pairs.one] == layout.pools[pairs.other]) & pairs.broken_by(layout.offsets)
         return sum(amounts[shared].tolist())
 
     def per_member(self, layout: Layout) -> tuple[Ints, Ints]:

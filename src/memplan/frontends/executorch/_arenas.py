@@ -10,6 +10,7 @@ from memplan.formats import Dump
 from memplan.frontends.executorch._lifetimes import Lifetimes, lifetimes_of
 from memplan.frontends.executorch._owners import Place, Storage
 from memplan.frontends.executorch._program import XNNPACK, DelegateCall, Program
+from memplan.heuristics import round_up
 from memplan.model import Alias, Buffer, Kind, Plan, Pool, Problem, counted, listed
 
 PADDING = "/padding"
@@ -139,10 +140,6 @@ class Arenas:
                 )
 
 
-def rounded_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
-
-
 def _alignment(arenas: Sequence[Arena]) -> int:
     """Infer the alignment, which is not in the file. It is 16, unless the offsets show another."""
     places = [storage.place for arena in arenas for storage in arena.storages]
@@ -150,7 +147,7 @@ def _alignment(arenas: Sequence[Arena]) -> int:
         return _USUAL_ALIGNMENT
     most = math.gcd(_MOST_ALIGNMENT, *(place.start for place in places))
     # Up to here a wider alignment costs nothing, so it is kept in case it was meant.
-    alignment = math.gcd(most, *(rounded_up(place.end - place.start, _USUAL_ALIGNMENT) for place in places))
+    alignment = math.gcd(most, *(round_up(place.end - place.start, _USUAL_ALIGNMENT) for place in places))
     while most > alignment and not any(_shows_alignment(arena, most) for arena in arenas):
         most //= 2
     return most
@@ -160,9 +157,9 @@ def _shows_alignment(arena: Arena, alignment: int) -> bool:
     """Whether a tensor or the arena's end follows a gap that no smaller alignment would have left."""
     ends = [storage.place.end for storage in arena.storages]
     edges = {storage.place.start for storage in arena.storages} | {arena.size - arena.least_padding}
-    explained = {rounded_up(end, alignment // 2) for end in ends}
+    explained = {round_up(end, alignment // 2) for end in ends}
     return any(
-        rounded_up(end, alignment) in edges and rounded_up(end, alignment) not in explained for end in ends
+        round_up(end, alignment) in edges and round_up(end, alignment) not in explained for end in ends
     )
 
 
@@ -173,7 +170,7 @@ def _buffers(arena: Arena, alignment: int) -> Iterator[tuple[Buffer, int]]:
     for storage in arena.storages:
         start = storage.place.start
         following = [arena.size, *(place.start for place in arena.reserved if place.start > start)]
-        end = min(rounded_up(storage.place.end, alignment), *following)
+        end = min(round_up(storage.place.end, alignment), *following)
         top = max(top, end)
         element = arena.lifetimes.method.tensors[storage.values[0]].type.size
         buffer = Buffer(

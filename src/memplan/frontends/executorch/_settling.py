@@ -7,7 +7,8 @@ arena, and state must be out of reach of the methods that can share that arena.
 from collections.abc import Mapping, Sequence
 
 from memplan.analysis import validate
-from memplan.frontends.executorch._arenas import Arena, Arenas, rounded_up
+from memplan.frontends.executorch._arenas import Arena, Arenas
+from memplan.heuristics import round_up
 from memplan.model import Buffer, Plan, Problem
 
 
@@ -51,6 +52,6 @@ def _restacked(
     for buffer in lifted:
         # A file may have less padding than XNNPACK needs, which was harmless only for the tensor then on top.
         missing = max(0, arena.least_padding - buffer.size) if buffer.name == arena.padding_name else 0
-        new[buffer.name] = rounded_up(top, buffer.alignment) + missing
+        new[buffer.name] = round_up(top, buffer.alignment) + missing
         top = new[buffer.name] + buffer.size
     return new

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from memplan.frontends.tflite._reader import Body, Contents, Node
-from memplan.frontends.tflite.targets import POINTER, Build, Needs, round_up
+from memplan.frontends.tflite.targets import POINTER, Build, Needs
+from memplan.heuristics import round_up
 
 ALIGNMENT = 16
 # Records in the tail.

@@ -15,7 +15,7 @@ from memplan.frontends.tflite._arena import ALIGNMENT, ArenaSize, Step, start_up
 from memplan.frontends.tflite._graph import MAX_HEAD, malformed, to_graph
 from memplan.frontends.tflite._identity import TILING_ENTRY, difference, is_strip
 from memplan.frontends.tflite._reader import IDENTIFIER, Body, Contents, Node, operator_name, parse
-from memplan.frontends.tflite.targets import ANY, ETHOS_U, Build, Target, round_up, target_named
+from memplan.frontends.tflite.targets import ANY, ETHOS_U, Build, Target, target_named
 from memplan.graph._internal import (
     Graph,
     Overrides,
@@ -28,7 +28,7 @@ from memplan.graph._internal import (
     to_problem,
     with_scratch,
 )
-from memplan.heuristics import tflite_micro
+from memplan.heuristics import round_up, tflite_micro
 from memplan.model import Buffer, InputError, InvalidPlanError, Plan, Pool, Problem, listed, with_origin
 
 Offsets = Mapping[str, int]

@@ -13,8 +13,8 @@ import numpy as np
 from memplan.analysis import validate
 from memplan.frontends.tflite._arena import ALIGNMENT
 from memplan.frontends.tflite._model import Offsets, TfliteModel, head_of
-from memplan.frontends.tflite.targets import round_up
 from memplan.graph._internal import all_operators, scratch_names
+from memplan.heuristics import round_up
 from memplan.model import Buffer, InvalidPlanError, Plan, Problem, Result, Status, columns_of, objective
 from memplan.solver import Solving, solve_within
 

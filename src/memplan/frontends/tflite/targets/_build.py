@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from memplan.frontends.tflite._reader import Body, Node, Operands, Tensor
 from memplan.frontends.tflite.targets._instructions import instructions
+from memplan.heuristics import round_up
 
 Sizes = Callable[[Operands], Sequence[int]]
 
@@ -160,7 +161,3 @@ class Build:
     def tensor_record(self, tensor: Tensor) -> int:
         """A tensor's full record, with a copy of its zero points. Most have it only for a moment."""
         return self.tensor_struct + (_QUANTIZATION + 4 + 4 * tensor.channels if tensor.channels else 0)
-
-
-def round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple

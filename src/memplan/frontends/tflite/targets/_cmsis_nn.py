@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from memplan.frontends.tflite._reader import Operands
-from memplan.frontends.tflite.targets._build import OUTPUT, POINTER, Build, Kernel, nothing, round_up
+from memplan.frontends.tflite.targets._build import OUTPUT, POINTER, Build, Kernel, nothing
 from memplan.frontends.tflite.targets._geometry import Axis, Geometry, is_grouped
 from memplan.frontends.tflite.targets._reference import (
     KERNELS,
@@ -19,6 +19,7 @@ from memplan.frontends.tflite.targets._reference import (
     svdf_scratch,
     transposed_sums,
 )
+from memplan.heuristics import round_up
 
 # Helium's matrix product does this many pixels at once, and its depthwise convolution this many channels.
 _PIXEL_BLOCK = 4

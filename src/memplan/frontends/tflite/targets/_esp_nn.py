@@ -6,9 +6,10 @@ One function works out a kernel's scratch and another uses it, and the two do no
 from dataclasses import replace
 
 from memplan.frontends.tflite._reader import Operands
-from memplan.frontends.tflite.targets._build import POINTER, Build, round_up
+from memplan.frontends.tflite.targets._build import POINTER, Build
 from memplan.frontends.tflite.targets._geometry import Axis, Geometry, is_grouped
 from memplan.frontends.tflite.targets._reference import KERNELS, unpacked_weights
+from memplan.heuristics import round_up
 
 # An enum takes four bytes on Xtensa, so these structs and TfLiteTensor are larger than on Cortex-M.
 _OPTIONS = {

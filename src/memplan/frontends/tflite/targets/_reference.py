@@ -8,8 +8,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from memplan.frontends.tflite._reader import Operands, Tensor
-from memplan.frontends.tflite.targets._build import OUTPUT, POINTER, Build, Kernel, round_up
+from memplan.frontends.tflite.targets._build import OUTPUT, POINTER, Build, Kernel
 from memplan.frontends.tflite.targets._geometry import Geometry
+from memplan.heuristics import round_up
 
 # On every target, these copy their input unchanged, and those read an element before they write its place.
 VIEWS = frozenset({"RESHAPE", "SQUEEZE", "EXPAND_DIMS"})

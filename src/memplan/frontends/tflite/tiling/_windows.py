@@ -7,9 +7,10 @@ from memplan.frontends.tflite._arena import ALIGNMENT
 from memplan.frontends.tflite._model import TfliteModel
 from memplan.frontends.tflite._reader import Body, Node, Tensor
 from memplan.frontends.tflite._shapes import SAME_PADDING
-from memplan.frontends.tflite.targets import ELEMENTWISE, round_up
+from memplan.frontends.tflite.targets import ELEMENTWISE
 from memplan.frontends.tflite.tiling._costs import Costs
 from memplan.graph._internal import Border, Operator, SlidingWindow, Splits, StripCost, TilingSpec
+from memplan.heuristics import round_up
 
 ROWS, COLUMNS, CHANNELS = -3, -2, -1
 PADS = ("PAD", "PADV2")

@@ -106,7 +106,8 @@ class Blocks:
             if answer is Answer.FOUND:
                 addresses[searched] = searcher.addresses
                 addresses = self.unit_addresses(addresses)
-                if not len(clashing := self._clashing(addresses)):
+                listed = self._space.instance.conflicts.listed
+                if not len(clashing := listed.one[listed.broken_by(addresses)]):
                     return addresses
                 self.take_apart(self._holders(clashing))
             else:
@@ -144,12 +145,6 @@ class Blocks:
         self._blocks["address"][self.whole] = addresses
         kernel.pass_addresses_down(self._blocks, self._count)
         return np.array(self._blocks["address"][: self._count])
-
-    def _clashing(self, addresses: Ints) -> Ints:
-        """The units that break a listed conflict at these addresses."""
-        one, other, above, below = self._space.instance.conflicts.listed
-        distances = addresses[other] - addresses[one]
-        return np.asarray(one[(-below < distances) & (distances < above)])
 
     def _holders(self, numbers: Ints) -> Ints:
         """Every block that these lie in, however deep."""

@@ -144,15 +144,14 @@ class Draft:
 
     def close(self, ranks: Ints, window: Window, addresses: Ints) -> None:
         """Settle the window's units at these addresses. Any other that is then in their way must wait."""
-        one, other, above, below = window.rows
+        rows = window.rows
         moved = window.free.copy()
-        moved[one] = True
+        moved[rows.one] = True
         with self.lock:
             self.addresses[ranks[moved]] = addresses[moved]
             self.settled[ranks[moved]] = True
-            distances = self.addresses[ranks[other]] - addresses[one]
-            in_the_way = (-below < distances) & (distances < above)
-            self.settled[ranks[other[in_the_way]]] = False
+            in_the_way = rows.other[rows.broken_by(self.addresses[ranks])]
+            self.settled[ranks[in_the_way]] = False
 
     def _with_neighbours(self, ranks: Ints) -> Ints:
         if not len(ranks):
