@@ -13,7 +13,7 @@ from memplan.model import MAX_INT64
 from memplan.solver import Budget, compiling
 
 # No one setting suits all graphs, so each round draws its own. Temperatures are shares of a repeat's cost.
-_FIRST_TEMPERATURES = (0.3, 0.05)
+_FIRST_TEMPERATURES = (0.3, 0.3, 0.05)
 _LAST_TEMPERATURE = 0.003
 # In each sweep a price rises by a share, or falls by half of it. A round's shares add up to one of these.
 _RISES_IN_ROUND = (20, 50, 150)

@@ -35,6 +35,9 @@ _MANY_MOMENTS_SHARE = 0.7
 # Each round of annealing takes twice as long as the one before, from the first figure up to the second.
 _FIRST_WORK_PER_OPERATOR = 2e-4
 _MOST_WORK_PER_OPERATOR = 0.03
+_MOST_ROUND_SHARE = 0.3
+_POLISHING_SHARE = 0.2
+_LONGEST_LAST_ROUND = 1.5
 _IDLE_ROUNDS = 3
 _DIVE_SHARE = 0.3
 _POLL_SECONDS = 0.05
@@ -288,16 +291,17 @@ class Search:
         computation = self._computation
         random = np.random.default_rng([self._solving.stream, worker])
         annealer = Annealer(computation, self._price, random, self._budget)
-        work = _FIRST_WORK_PER_OPERATOR * computation.count
         most_work = _MOST_WORK_PER_OPERATOR * computation.count
+        # A worker that comes late leaves the short rounds to the others.
+        work = min(most_work, max(_FIRST_WORK_PER_OPERATOR * computation.count, self._budget.spent / 2))
         rounds = idle_rounds = 0
         may_dive = not self.infeasible
         while not self._is_over() and idle_rounds < _IDLE_ROUNDS:
-            start = self.best if (rounds + worker) % 2 else self._promising
+            is_from_best = (rounds + worker) % 2 == 1
+            start = self.best if is_from_best else self._promising
             limit = self.floor if self.infeasible else self._limit
-            # The last round takes all that is left, as one that is cut short would not cool.
-            amount = work if 3 * work < self._budget.left else self._budget.left
-            if may_dive and not self.fits and (amount != work or work == most_work):
+            amount = self._length_of_round(work, is_from_best)
+            if may_dive and not self.fits and (self._budget.left < 3 * work or work == most_work):
                 # Where many moments are just over the limit, no one move pays. Aiming far lower rewards each.
                 may_dive = False
                 for runs in annealer.cool(self.best, self.floor, amount * _DIVE_SHARE):
@@ -313,3 +317,11 @@ class Search:
                     return
             work = min(2 * work, most_work)
             rounds += 1
+
+    def _length_of_round(self, work: float, is_from_best: bool) -> float:
+        """Several long rounds beat one that is longer still. A round from an order that fits only polishes."""
+        amount = min(work, _MOST_ROUND_SHARE * self._budget.total)
+        if is_from_best and self.fits:
+            amount *= _POLISHING_SHARE
+        # The last round takes all that is left, as one that is cut short would not cool.
+        return amount if _LONGEST_LAST_ROUND * amount < self._budget.left else self._budget.left
