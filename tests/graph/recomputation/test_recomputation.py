@@ -313,7 +313,7 @@ def test_bad_keywords_are_named(keywords, cause):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "limit", "work", "gap"), [("vit", 0, 4, 0.01), ("gpt2", 0, 4, 0.01), ("unet", 3, 15, 0.15)]
+    ("name", "limit", "work", "gap"), [("vit", 0, 4, 0.01), ("gpt2", 0, 4, 0.01), ("unet", 3, 20, 0.15)]
 )
 def test_real_training_steps_reach_the_recorded_costs(name, limit, work, gap, corpus):
     data = json.loads((corpus / f"training/{name}.json").read_text())

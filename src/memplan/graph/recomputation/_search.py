@@ -319,7 +319,7 @@ class Search:
             rounds += 1
 
     def _length_of_round(self, work: float, is_from_best: bool) -> float:
-        """Several long rounds beat one that is longer still. A round from an order that fits only polishes."""
+        """Several long rounds beat one that is longer still. One from an order that fits only polishes."""
         amount = min(work, _MOST_ROUND_SHARE * self._budget.total)
         if is_from_best and self.fits:
             amount *= _POLISHING_SHARE
