@@ -1,9 +1,12 @@
 """What a researcher can do with the search: add an engine, remove one, switch a technique off, and count."""
 
+import threading
+
 import pytest
 
 import memplan
 from memplan import DEFAULT_ENGINES, Buffer, InputError, InvalidPlanError, Params, Plan, Pool, Problem
+from memplan.solver import _engine
 from memplan.study import generate
 
 STAIRCASE = Problem([Buffer("x", 1, (0, 2)), Buffer("y", 1, (1, 3)), Buffer("z", 3, (2, 4))])
@@ -101,3 +104,16 @@ def test_a_planner_that_takes_a_seed_is_given_it():
 def test_malformed_engines_and_params_are_input_errors(options):
     with pytest.raises(InputError):
         memplan.solve(STAIRCASE, **options)
+
+
+def test_a_quick_solve_starts_no_thread_and_a_large_one_does(monkeypatch):
+    small = generate("tiling", 60)
+    memplan.solve(small, work_limit=1)  # Loads the kernels.
+    started = []
+    start = threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda thread: started.append(start(thread)))
+    monkeypatch.setattr(_engine, "_HEAD_START_SECONDS", 60)  # However busy the machine is.
+    result = memplan.solve(small, work_limit=1)
+    assert (result.status, result.history[-1].source, started) == ("optimal", "search", [])
+    memplan.solve(generate("tiling", 3000), work_limit=0.5, engines=["dive"])
+    assert started

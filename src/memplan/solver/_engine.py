@@ -120,7 +120,8 @@ class Task:
 
     ``source`` names the engine in certificates and in the history. ``share`` weighs it against its thread's
     other tasks, and it first runs once they have done about ``delay`` of work and the one named ``after``
-    has ended. It may start ``threads``, and is ``alone`` if no other engine runs.
+    has ended. It may start ``threads``, and is ``alone`` if no other engine runs. If it ``has_short_steps``,
+    its first ones may run in the caller's thread.
     """
 
     name: str
@@ -135,6 +136,7 @@ class Task:
     after: str | None = None
     threads: int = 1
     alone: bool = False
+    has_short_steps: bool = False
 
     def __post_init__(self) -> None:
         self.instance = self.incumbent.instance
@@ -238,6 +240,7 @@ class BuiltIn(NamedTuple):
 
     ``source`` is its name in certificates and the history. Only ``run`` imports Numba or OR-Tools.
     ``time_share`` returns None where the engine does not suit the problem, or is not wanted on that worker.
+    An engine ``has_short_steps`` if, on a small problem, its first steps take milliseconds and load nothing.
     """
 
     name: str
@@ -246,6 +249,7 @@ class BuiltIn(NamedTuple):
     time_share: Callable[[WorkerView], TimeShare | None]
     needs_kernels: bool = True
     uses_cpsat: bool = False
+    has_short_steps: bool = False
 
 
 def luby() -> Iterator[int]:
@@ -257,7 +261,8 @@ def luby() -> Iterator[int]:
 def run_workers(workers: Iterable[list[Task]], tick: Callable[[], None]) -> None:
     """Run each list of tasks in a thread, until their incumbent is done, their budget ends, or all have.
 
-    The caller's thread stays free for Ctrl-C, and calls ``tick`` now and then. The lists after the first are
+    The caller's thread stays free for Ctrl-C, and calls ``tick`` now and then. It takes only the first short
+    steps itself, since changing threads would add a quarter to a quick solve. The lists after the first are
     asked for only once they are needed.
     """
     busy = filter(None, workers)
@@ -273,8 +278,12 @@ def run_workers(workers: Iterable[list[Task]], tick: Callable[[], None]) -> None
         threads[-1].start()
 
     try:
+        head_start_end = min(budget.clock.now() + _HEAD_START_SECONDS, budget.deadline)
+        _take_turns(first, lambda task: task.has_short_steps and budget.clock.now() < head_start_end)
+        if incumbent.done:
+            return
         start(first)
-        ended = finished.acquire(timeout=min(_HEAD_START_SECONDS, budget.seconds_left))
+        ended = finished.acquire(timeout=max(0.0, head_start_end - budget.clock.now()))
         for tasks in () if incumbent.done else busy:
             start(tasks)
         running = len(threads) - ended
@@ -290,16 +299,21 @@ def engines_are_running() -> bool:
 
 
 def _work(tasks: list[Task], finished: threading.Semaphore) -> None:
-    incumbent = tasks[0].incumbent
-    budget = tasks[0].budget
     try:
-        while tasks and not incumbent.done and not budget.expired():
-            names = {task.name for task in tasks}
-            ready = (task for task in tasks if task.after not in names)
-            if not (task := min(ready, key=lambda task: task.turn)).step():
-                tasks.remove(task)
+        _take_turns(tasks, lambda task: True)
     finally:
         finished.release()
+
+
+def _take_turns(tasks: list[Task], may_run: Callable[[Task], bool]) -> None:
+    """Run a step of the task whose turn it is, for as long as it may. One that ends leaves the list."""
+    while tasks and not tasks[0].incumbent.done and not tasks[0].budget.expired():
+        names = {task.name for task in tasks}
+        task = min((task for task in tasks if task.after not in names), key=lambda task: task.turn)
+        if not may_run(task):
+            return
+        if not task.step():
+            tasks.remove(task)
 
 
 def _cancel(threads: list[threading.Thread], budget: Budget) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from memplan.analysis import Instance, Layout, ints
 from memplan.heuristics import with_earlier_pools
@@ -37,6 +38,8 @@ from memplan.solver.engines._windows import WINDOWS
 
 _OVERTIME_SECONDS = 0.05
 _AMPLE_SECONDS = 0.5
+_MOST_BUFFERS_IF_SMALL = 1000
+_MOST_CONFLICTS_IF_SMALL = 30_000
 _USERS_ENGINE = TimeShare(2)
 _ALONE = TimeShare(1)
 
@@ -118,7 +121,7 @@ class Portfolio:
             raise answer.error
         return answer
 
-    @property
+    @cached_property
     def _names(self) -> frozenset[str]:
         return frozenset(engine for engine in self.engines if isinstance(engine, str))
 
@@ -174,13 +177,14 @@ class Portfolio:
     def _tasks_of(self, incumbent: Incumbent, budget: Budget, worker: int, workers: int) -> list[Task]:
         view = WorkerView(incumbent.instance, worker == 0, worker == workers - 1, self._names)
         tasks = []
-        for engine in self.engines:
-            name, source, run, time_share, *_ = (
-                _BUILT_IN[engine] if isinstance(engine, str) else _users(engine)
-            )
-            is_due = engine != FIRST_FIT.name or self._first_fit_is_due(incumbent)
-            if is_due and (wanted := time_share(view)):
-                tasks.append(self._task(name, source, run, incumbent, budget, worker, wanted))
+        is_small = _is_small(incumbent.instance)
+        for each in self.engines:
+            engine = _BUILT_IN[each] if isinstance(each, str) else _users(each)
+            is_due = engine is not FIRST_FIT or self._first_fit_is_due(incumbent)
+            if is_due and (wanted := engine.time_share(view)):
+                task = self._task(engine.name, engine.source, engine.run, incumbent, budget, worker, wanted)
+                task.has_short_steps = engine.has_short_steps and is_small
+                tasks.append(task)
         if len(self.engines) - ("first-fit" in self._names) == 1 and view.last and tasks:
             tasks[-1].alone = True
             tasks[-1].threads = workers
@@ -199,6 +203,11 @@ class Portfolio:
         seed = self.seed, worker, *name.encode()
         self.tasks.append(Task(name, source, run, incumbent, budget, self.params, seed, *time_share))
         return self.tasks[-1]
+
+
+def _is_small(instance: Instance) -> bool:
+    conflicts = instance.member_conflicts
+    return conflicts.owners <= _MOST_BUFFERS_IF_SMALL and conflicts.count <= _MOST_CONFLICTS_IF_SMALL
 
 
 def _dive_suits(instance: Instance, engines: frozenset[str]) -> bool:

@@ -150,7 +150,7 @@ def test_every_dive_is_a_plan_of_the_height_it_reports(family):
             assert_valid(space, diver.addresses)
 
 
-def test_the_bytes_above_a_height_are_counted_in_each_section():
+def test_the_excess_adds_up_the_squared_bytes_above_a_height_in_each_section():
     diver = Diver(space := whole_space(generate("scattered", 60, seed=1)), RUNNING)
     height = diver.dive(next(diver.priorities())) // 2
     expected = [0] * diver.sections
@@ -160,7 +160,7 @@ def test_the_bytes_above_a_height_are_counted_in_each_section():
         for section in range(first, end):
             expected[section] += len(range(max(address, height), address + extent))
     assert any(expected)
-    assert diver.bytes_above(height).tolist() == expected
+    assert diver.excess(height) == sum(above**2 for above in expected)
 
 
 @pytest.mark.parametrize("cautious", [False, True])

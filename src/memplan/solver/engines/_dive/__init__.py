@@ -28,4 +28,4 @@ def _run(task: Task) -> Iterator[float]:
     return keep_diving(task)
 
 
-DIVE = BuiltIn("dive", "dive", _run, _time_share)
+DIVE = BuiltIn("dive", "dive", _run, _time_share, has_short_steps=True)

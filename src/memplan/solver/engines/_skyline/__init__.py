@@ -98,10 +98,10 @@ def _subsets(task: Task) -> Iterator[float]:
     return search_subsets(task)
 
 
-BLOCKS = BuiltIn("blocks", "search", _blocks, _blocks_share)
+BLOCKS = BuiltIn("blocks", "search", _blocks, _blocks_share, has_short_steps=True)
 TOLERANT_BLOCKS = BuiltIn(
     "tolerant-blocks", "search", partial(_blocks, is_tolerant=True), _tolerant_blocks_share
 )
-SEARCH_AT_BOUND = BuiltIn("search-at-bound", "search", _at_bound, _at_bound_share)
+SEARCH_AT_BOUND = BuiltIn("search-at-bound", "search", _at_bound, _at_bound_share, has_short_steps=True)
 SEARCH_BELOW_BEST = BuiltIn("search-below-best", "search", _below_best, _below_best_share)
 SUBSETS = BuiltIn("subsets", "search", _subsets, _subsets_share)
