@@ -33,12 +33,12 @@ _LARGE_GAIN = 0.05
 _WIDE_GAP = 0.2
 _MANY_MOMENTS_SHARE = 0.7
 # Each round of annealing takes twice as long as the one before, from the first figure up to the second.
+# Several rounds of that length beat one that is longer still.
 _FIRST_WORK_PER_OPERATOR = 2e-4
-_MOST_WORK_PER_OPERATOR = 0.03
-_MOST_ROUND_SHARE = 0.3
+_MOST_WORK_PER_OPERATOR = 0.005
 _POLISHING_SHARE = 0.2
 _LONGEST_LAST_ROUND = 1.5
-_IDLE_ROUNDS = 3
+_IDLE_ROUNDS = 24
 _DIVE_SHARE = 0.3
 _POLL_SECONDS = 0.05
 
@@ -292,8 +292,9 @@ class Search:
         random = np.random.default_rng([self._solving.stream, worker])
         annealer = Annealer(computation, self._price, random, self._budget)
         most_work = _MOST_WORK_PER_OPERATOR * computation.count
-        # A worker that comes late leaves the short rounds to the others.
-        work = min(most_work, max(_FIRST_WORK_PER_OPERATOR * computation.count, self._budget.spent / 2))
+        work = _FIRST_WORK_PER_OPERATOR * computation.count
+        if self.fits:  # A worker that comes late can do without the short rounds.
+            work = min(most_work, max(work, self._budget.spent / 2))
         rounds = idle_rounds = 0
         may_dive = not self.infeasible
         while not self._is_over() and idle_rounds < _IDLE_ROUNDS:
@@ -319,9 +320,7 @@ class Search:
             rounds += 1
 
     def _length_of_round(self, work: float, is_from_best: bool) -> float:
-        """Several long rounds beat one that is longer still. One from an order that fits only polishes."""
-        amount = min(work, _MOST_ROUND_SHARE * self._budget.total)
-        if is_from_best and self.fits:
-            amount *= _POLISHING_SHARE
+        """A round from an order that fits only polishes it, and so is shorter."""
+        amount = work * _POLISHING_SHARE if is_from_best and self.fits else work
         # The last round takes all that is left, as one that is cut short would not cool.
         return amount if _LONGEST_LAST_ROUND * amount < self._budget.left else self._budget.left

@@ -142,8 +142,9 @@ def run_cpsat(
         raise RuntimeError(f"CP-SAT refused the model: {reason}")
     closed = status in (cp_model.OPTIMAL, cp_model.INFEASIBLE)
     # A run that stalled has counted little, and has still used up its work.
+    is_content = closed or (parameters.stop_after_first_solution and status == cp_model.FEASIBLE)
     spent += max(
-        solver.deterministic_time * _WORK_PER_TICK, work if budget.deterministic and not closed else 0
+        solver.deterministic_time * _WORK_PER_TICK, work if budget.deterministic and not is_content else 0
     )
     if status == cp_model.OPTIMAL:
         on_solution(solver)
