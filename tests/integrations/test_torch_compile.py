@@ -275,6 +275,23 @@ def test_a_graph_break_in_a_loop_is_refused():
         torch.compile(Looping(), backend=eager(PLENTY))(*rows())
 
 
+@pytest.mark.parametrize("compiled_before", [False, True])
+def test_a_function_of_which_pytorch_compiles_nothing_is_refused(compiled_before):
+    class Looping(Chain):
+        def forward(self, x):
+            for _ in range(2):
+                x = x.sin()
+                print("a layer")
+            return x.sum()
+
+    model = Looping()
+    x = torch.randn(8, requires_grad=True)
+    if compiled_before:  # Dynamo then remembers to skip the function, whatever the backend.
+        torch.compile(model, backend="eager")(x)
+    with pytest.raises(InputError, match="ran the function uncompiled"):
+        torch.compile(model, backend=eager(PLENTY))(x)
+
+
 def test_one_backward_pass_through_two_calls_is_refused():
     compiled = torch.compile(Chain(depth=1), backend=eager(PLENTY))
     with pytest.raises(InputError, match="several calls"):

@@ -1,8 +1,10 @@
 """The object that ``torch.compile`` calls. It raises an error wherever the limit would not hold."""
 
 import inspect
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, Unpack
@@ -45,8 +47,6 @@ class Backend:
         A plan for each training step that it has compiled, such as one for each size of batch.
     """
 
-    __name__ = "memplan"
-
     def __init__(self, max_peak: int, compiler: str, **limits: Unpack[Limits]) -> None:
         if compiler not in _COMPILERS:
             raise InputError(f"`compiler` must be one of {', '.join(_COMPILERS)}, not {compiler!r}")
@@ -57,7 +57,28 @@ class Backend:
         self._compiler = compiler
         self._limits = limits
         self._last_task = _NO_TASK
+        self._calls = 0
         self.plans: list[TrainingPlan] = []
+
+    @property
+    def __name__(self) -> str:
+        # The wrapper that `torch.compile` puts around a backend would hide the hook. It only asks for this.
+        asker = sys._getframe(1).f_locals.get("self")
+        if isinstance(asker, torch._TorchCompileWrapper):
+            vars(asker)["backend_ctx_ctor"] = self.backend_ctx_ctor
+        return "memplan"
+
+    @contextmanager
+    def backend_ctx_ctor(self) -> Iterator[None]:
+        """Dynamo's hook around each call of the function. Raises if none of our code ran in the call."""
+        calls = self._calls
+        earlier_error = sys.exception()
+        yield
+        if self._calls == calls and sys.exception() is earlier_error:
+            raise InputError(
+                "PyTorch ran the function uncompiled, and so without `max_peak`. The usual cause is a graph "
+                "break inside a loop. Pass fullgraph=True to torch.compile to see the cause"
+            )
 
     @property
     def plan(self) -> TrainingPlan:
@@ -74,9 +95,8 @@ class Backend:
         with ThreadPoolExecutor(1) as thread, config.patch(_AOT_SETTINGS):
             compilation = _Compilation(self._new_compiler(Kernels(thread)), self._max_peak, self._limits)
             compiled = compilation.run(module, inputs)
-        if compilation.plan is None:
-            return compiled
-        self.plans.append(compilation.plan)
+        if compilation.plan is not None:
+            self.plans.append(compilation.plan)
         return self._watched(compiled)
 
     def _for_each_shape(self, module: GraphModule) -> Callable[..., Any]:
@@ -110,6 +130,7 @@ class Backend:
 
     def _watched(self, compiled: Callable[..., Any]) -> Callable[..., Any]:
         def step(*arguments: Any) -> Any:
+            self._calls += 1
             returned = compiled(*arguments)
             nodes = {getattr(each, "grad_fn", None) for each in returned}
             earlier = {getattr(each, "grad_fn", None) for each in arguments}
