@@ -4,7 +4,6 @@
 ``traces``, ``long``, ``scale`` and ``large``. None takes more than about two minutes.
 """
 
-import resource
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -102,7 +101,8 @@ def scale_row(count: int, work: float) -> list[str]:
     memplan.spill(chain(100, 12), staged=True, work_limit=0.3)  # Loads the libraries and the kernels.
     problem = chain(count, 12)
     result = memplan.spill(problem, staged=True, work_limit=work)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    # A child inherits its parent's ru_maxrss, but not VmHWM.
+    peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
     return [f"{count:,}", f"{work:g}", f"{result.seconds:.2f}", f"{peak:,.0f}", with_gap(result)]
 
 
