@@ -311,18 +311,31 @@ def test_bad_keywords_are_named(keywords, cause):
         solve_graph(training_step(2), **{"max_peak": 100, **keywords})
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "limit", "work", "gap"), [("vit", 0, 4, 0.01), ("gpt2", 0, 4, 0.01), ("unet", 3, 20, 0.15)]
-)
-def test_real_training_steps_reach_the_recorded_costs(name, limit, work, gap, corpus):
+def recorded_case(corpus, name, limit):
     data = json.loads((corpus / f"training/{name}.json").read_text())
     values = [Value(value["name"], sized(value["size"])) for value in data["values"]]
     operators = [Operator(kind="op", **operator) for operator in data["operators"]]
     graph = Graph(values, operators, data["inputs"], data["outputs"], alignment=1)
     rows = csv.DictReader((corpus / "training/reference.csv").read_text().splitlines())
     row = [row for row in rows if row["graph"] == name][limit]
+    return graph, row
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "limit", "work", "gap"), [("vit", 0, 4, 0.01), ("gpt2", 0, 4, 0.01), ("unet", 3, 20, 0.15)]
+)
+def test_real_training_steps_reach_the_recorded_costs(name, limit, work, gap, corpus):
+    graph, row = recorded_case(corpus, name, limit)
     found = solve_graph(graph, max_peak=int(row["budget"]), work_limit=work)
     assert found.plain_peak == int(row["plain_peak"])
     assert found.objective <= 1.005 * int(row["prototype_extra_cost"])
     assert found.gap < gap
+
+
+@pytest.mark.slow
+def test_a_short_limit_leaves_enough_to_find_an_order_for_a_tight_peak(corpus):
+    graph, row = recorded_case(corpus, "unet", 3)
+    found = solve_graph(graph, max_peak=int(row["budget"]), work_limit=3)
+    assert found.status == "feasible"
+    assert found.objective <= 1.1 * int(row["prototype_extra_cost"])

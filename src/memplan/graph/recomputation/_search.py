@@ -32,6 +32,8 @@ _CPSAT_WORK_PER_OPERATOR = 0.02
 _LARGE_GAIN = 0.05
 _WIDE_GAP = 0.2
 _MANY_MOMENTS_SHARE = 0.7
+# With less left, many moments would give no bound, and leave annealing too little to find an order.
+_LEAST_WORK_PER_OPERATOR_FOR_MANY = 0.02
 # Each round of annealing takes twice as long as the one before, from the first figure up to the second.
 # Several rounds of that length beat one that is longer still.
 _FIRST_WORK_PER_OPERATOR = 2e-4
@@ -260,7 +262,9 @@ class Search:
         """The last moment gained much, and yet the gap is so wide that adding one at a time is too slow."""
         gained = self.bound > (1 + _LARGE_GAIN) * earlier_bound
         is_wide = not self.fits or self.cost > (1 + _WIDE_GAP) * self.bound
-        return gained and is_wide and self._computation.count > MOST_FOR_EXACT
+        count = self._computation.count
+        is_affordable = self._budget.left >= _LEAST_WORK_PER_OPERATOR_FOR_MANY * count
+        return gained and is_wide and is_affordable and count > MOST_FOR_EXACT
 
     def _minimise(self, moments: list[int], work: float, exactly: bool) -> None:
         """Offer the order of each solution for these moments, and record the bound."""
