@@ -37,7 +37,7 @@ class ChainPlan(PlannedModel):
 
 @pytest.fixture
 def chain(file, monkeypatch):
-    monkeypatch.setitem(_registry.FRONT_ENDS, ".chain", f"{__name__}:Chain")
+    monkeypatch.setitem(_registry.FRONT_ENDS, lambda: Chain, (".chain",))
     monkeypatch.setattr(Chain, "limits", [], raising=False)
     return file("model.chain", "16 32 64 16")
 

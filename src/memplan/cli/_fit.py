@@ -1,7 +1,7 @@
 """``memplan fit``."""
 
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import click
 
@@ -11,6 +11,7 @@ from memplan.cli._options import PATH, check_destination
 from memplan.frontends import Report, with_header
 from memplan.frontends.tflite import FIT_TIME_LIMIT, check_fit_output, fit_models, fit_report
 from memplan.model import plain
+from memplan.solver import Limits
 
 
 @click.command()
@@ -30,7 +31,18 @@ from memplan.model import plain
 @flag.limits(FIT_TIME_LIMIT, "Seconds to spend on all the models.")
 @flag.seed
 @flag.as_json
-def fit(models: tuple[Path, ...], output: Path | None, as_json: bool, **keywords: Any) -> None:
+def fit(
+    models: tuple[Path, ...],
+    target: str,
+    arena: int | None,
+    max_slowdown: float | None,
+    int8_io: bool,
+    split_arena: bool,
+    output: Path | None,
+    verify: bool,
+    as_json: bool,
+    **limits: Unpack[Limits],
+) -> None:
     """Fit TFLite Micro models into a device, and say what that costs in time.
 
     It tries offsets, order, sharing, overlap and tiling. Each MODEL is a .tflite file or a C array. Several
@@ -39,7 +51,16 @@ def fit(models: tuple[Path, ...], output: Path | None, as_json: bool, **keywords
     if output:
         check_fit_output(output, models)
         check_destination(output, [output.suffix.lower()], models)
-    found = fit_models(*models, **keywords)
+    found = fit_models(
+        *models,
+        target=target,
+        arena=arena,
+        max_slowdown=max_slowdown,
+        int8_io=int8_io,
+        split_arena=split_arena,
+        verify=verify,
+        **limits,
+    )
     report = fit_report(found)
     lines = list(report.lines)
     written = output if output and not report.failed else None

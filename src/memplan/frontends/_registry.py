@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from memplan import formats, frontends
 from memplan.formats import FilePath, naming
@@ -18,13 +17,32 @@ if TYPE_CHECKING:
     from memplan.formats import Dump
     from memplan.frontends._protocol import Model
 
-# The class that reads each suffix.
+
+def _tflite() -> type[Model]:
+    from memplan.frontends.tflite._frontend import TfliteFrontEnd
+
+    return TfliteFrontEnd
+
+
+def _onnx() -> type[Model]:
+    from memplan.frontends.onnx._frontend import OnnxFrontEnd
+
+    return OnnxFrontEnd
+
+
+def _pytorch() -> type[Model]:
+    from memplan.frontends.pytorch._frontend import PytorchFrontEnd
+
+    return PytorchFrontEnd
+
+
+# What imports each front end, and the suffixes of the files that it reads.
 FRONT_ENDS = {
-    **dict.fromkeys((".tflite", *ARRAY_SUFFIXES), "memplan.frontends.tflite._frontend:TfliteFrontEnd"),
-    ".onnx": "memplan.frontends.onnx._frontend:OnnxFrontEnd",
-    ".pt2": "memplan.frontends.pytorch._frontend:PytorchFrontEnd",
+    _tflite: (".tflite", *ARRAY_SUFFIXES),
+    _onnx: (".onnx",),
+    _pytorch: (".pt2",),
 }
-MODEL_SUFFIXES = tuple(suffix for suffix in FRONT_ENDS if suffix not in ARRAY_SUFFIXES)
+MODEL_SUFFIXES = tuple(suffixes[0] for suffixes in FRONT_ENDS.values())
 
 # The options that only some formats take, and why the others refuse them.
 _REFUSALS = {
@@ -36,7 +54,7 @@ _REFUSALS = {
 
 def is_model(path: Path) -> bool:
     """Whether the file is a model with an operator graph."""
-    return path.suffix.lower() in FRONT_ENDS and not is_program(path)
+    return any(path.suffix.lower() in suffixes for suffixes in FRONT_ENDS.values()) and not is_program(path)
 
 
 def is_program(path: Path) -> bool:
@@ -127,6 +145,7 @@ def read_static_plan(path: FilePath, problem: Problem) -> Plan:
 def front_end_of(path: Path) -> type[Model]:
     if is_program(path):
         raise InputError("an ExecuTorch program holds instructions and offsets, but no operator graph")
-    if path.suffix.lower() not in FRONT_ENDS:
-        raise InputError(f"a model's name must end in {' or '.join(MODEL_SUFFIXES)}")
-    return cast("type[Model]", resolve_name(FRONT_ENDS[path.suffix.lower()]))
+    for load, suffixes in FRONT_ENDS.items():
+        if path.suffix.lower() in suffixes:
+            return load()
+    raise InputError(f"a model's name must end in {' or '.join(MODEL_SUFFIXES)}")
